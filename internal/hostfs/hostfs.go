@@ -1,0 +1,134 @@
+// Package hostfs opens host paths without following symlinks behind the
+// caller's back (promise 11). Resolve reports each link on the way, so that the
+// caller can judge it; Open then follows none, so that a link swapped in
+// meanwhile is an error.
+package hostfs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxLinks is the kernel's own limit for one lookup.
+const maxLinks = 40
+
+// A Link is a symlink met while resolving. Path holds no other symlink.
+type Link struct{ Path, Target string }
+
+// A Path is where a name leads, and how.
+type Path struct {
+	Real  string
+	Links []Link
+}
+
+// Resolve follows name as the kernel would. If it does not exist, the error is
+// fs.ErrNotExist and Real is where it would be created.
+func Resolve(name string) (Path, error) {
+	path := Path{Real: "/"}
+	rest := name
+	if !filepath.IsAbs(name) {
+		var err error
+		if path.Real, err = unix.Getwd(); err != nil {
+			return path, &fs.PathError{Op: "resolve", Path: name, Err: err}
+		}
+	}
+	for rest != "" {
+		var part string
+		part, rest, _ = strings.Cut(rest, "/")
+		next := filepath.Join(path.Real, part)
+		if part == "" || part == "." || part == ".." {
+			path.Real = next
+			continue
+		}
+		target, err := os.Readlink(next)
+		switch {
+		case errors.Is(err, unix.EINVAL): // not a link
+			path.Real = next
+			continue
+		case err != nil:
+			path.Real = filepath.Join(next, rest)
+			return path, &fs.PathError{Op: "resolve", Path: name, Err: errors.Unwrap(err)}
+		case len(path.Links) == maxLinks:
+			return path, &fs.PathError{Op: "resolve", Path: name, Err: unix.ELOOP}
+		}
+		path.Links = append(path.Links, Link{next, target})
+		if filepath.IsAbs(target) {
+			path.Real = "/"
+		}
+		rest = target + "/" + rest
+	}
+	return path, nil
+}
+
+// Within reports whether path is dir or lies under it. Both must be clean.
+func Within(path, dir string) bool {
+	rest, ok := strings.CutPrefix(path, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// Open opens an absolute path, failing with ELOOP or ENOTDIR at any symlink.
+func Open(path string, flags int, perm fs.FileMode) (*os.File, error) {
+	if !filepath.IsAbs(path) {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: errors.New("not an absolute path")}
+	}
+	fd, err := OpenAt(unix.AT_FDCWD, path, flags, perm)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+// OpenAt is Open for bare descriptors, with a relative path taken from dir.
+// It walks by hand because systemd's RestrictSUIDSGID blocks openat2.
+func OpenAt(dir int, path string, flags int, perm fs.FileMode) (int, error) {
+	parent, name := filepath.Split(filepath.Clean(path))
+	switch {
+	case name == "":
+		name = "/"
+	case parent == "/":
+		name = path
+	case parent != "":
+		var err error
+		if dir, err = OpenAt(dir, parent, unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
+			return -1, err
+		}
+		defer unix.Close(dir)
+	}
+	fd, err := unix.Openat(dir, filepath.Clean(name), flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, uint32(perm))
+	if err == nil && flags&(unix.O_PATH|unix.O_DIRECTORY) == unix.O_PATH {
+		// O_PATH opens a link itself instead of failing.
+		var stat unix.Stat_t
+		if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT == unix.S_IFLNK {
+			_ = unix.Close(fd)
+			return -1, unix.ELOOP
+		}
+	}
+	return fd, err
+}
+
+// MkdirAll creates an absolute path and its parents, following no symlink.
+func MkdirAll(path string, perm fs.FileMode) error {
+	dir, err := Open(path, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err == nil {
+		return dir.Close()
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := MkdirAll(filepath.Dir(path), perm); err != nil {
+		return err
+	}
+	if dir, err = Open(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := unix.Mkdirat(int(dir.Fd()), filepath.Base(path), uint32(perm)); err != nil && !errors.Is(err, fs.ErrExist) {
+		return &fs.PathError{Op: "create", Path: path, Err: err}
+	}
+	return nil
+}
