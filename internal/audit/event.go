@@ -1,0 +1,126 @@
+// Package audit records what a run did: as JSON Lines or journal entries for
+// programs, and as a few lines on stderr for people. docs/audit.md has the format.
+package audit
+
+import (
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+)
+
+// The kinds of event.
+const (
+	Start   = "start"
+	DNS     = "dns"
+	Connect = "connect"
+	Close   = "close"
+	HTTP    = "http"
+	Limit   = "limit"
+	Reload  = "reload"
+	Exit    = "exit"
+)
+
+// The verdicts.
+const (
+	Allow = "allow"
+	Deny  = "deny"
+)
+
+// Event is one thing that happened. Fields that do not apply stay zero. Text is
+// given raw: the Recorder escapes and shortens it.
+type Event struct {
+	Event   string
+	Verdict string
+
+	Host  string
+	Addr  netip.Addr
+	Port  uint16
+	Proto string
+
+	Rule   string // the deciding rule, as written
+	Reason string
+	Fix    string // the flag that would allow what was refused
+
+	Method string
+	Path   string
+	Status int
+
+	Program string // Start: the command without its arguments, which may hold secrets
+	Limit   string // the limit's flag, without dashes
+
+	BytesUp   int64
+	BytesDown int64
+	Count     int64 // how many like events this one stands for; zero means one
+	ExitCode  int
+}
+
+func (e *Event) weight() int64 { return max(e.Count, 1) }
+
+// path leaves the query out, since that is where tokens travel.
+func (e *Event) path() string {
+	path, _, _ := strings.Cut(e.Path, "?")
+	return path
+}
+
+// destination names what e was aimed at, escaped, or is empty if e does not say.
+func (e *Event) destination() string {
+	dest := clip(e.Host, maxName)
+	if dest == "" && e.Addr.IsValid() {
+		dest = e.Addr.String()
+	}
+	if dest == "" || e.Event == DNS {
+		return dest
+	}
+	if e.Port != 0 {
+		dest = net.JoinHostPort(dest, strconv.Itoa(int(e.Port)))
+	}
+	if e.Method != "" {
+		return clip(e.Method, maxWord) + " " + dest + clip(e.path(), maxName)
+	}
+	if e.Proto != "" && e.Proto != "tcp" {
+		return clip(e.Proto, maxWord) + "://" + dest
+	}
+	return dest
+}
+
+// A field is one key of a logged event. Its value is escaped already.
+type field struct {
+	key, value string
+	number     bool
+}
+
+// appendFields appends the fields that apply to e, in the order in which they are logged.
+func (e *Event) appendFields(fields []field) []field {
+	text := func(key, value string, limit int) {
+		if value != "" {
+			fields = append(fields, field{key: key, value: clip(value, limit)})
+		}
+	}
+	number := func(key string, value int64, evenZero bool) {
+		if value != 0 || evenZero {
+			fields = append(fields, field{key, strconv.FormatInt(value, 10), true})
+		}
+	}
+	text("event", e.Event, maxWord)
+	text("verdict", e.Verdict, maxWord)
+	text("program", e.Program, maxName)
+	text("host", e.Host, maxName)
+	if e.Addr.IsValid() {
+		text("addr", e.Addr.String(), maxName)
+	}
+	number("port", int64(e.Port), false)
+	text("proto", e.Proto, maxWord)
+	text("method", e.Method, maxWord)
+	text("path", e.path(), maxText)
+	number("status", int64(e.Status), false)
+	text("rule", e.Rule, maxText)
+	text("limit", e.Limit, maxWord)
+	text("reason", e.Reason, maxText)
+	text("fix", e.Fix, maxText)
+	number("bytes_up", e.BytesUp, e.Event == Close)
+	number("bytes_down", e.BytesDown, e.Event == Close)
+	number("count", e.Count, false)
+	number("exit_code", int64(e.ExitCode), e.Event == Exit)
+	return fields
+}

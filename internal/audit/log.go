@@ -1,0 +1,129 @@
+package audit
+
+import (
+	"fmt"
+	"sync"
+	"time"
+)
+
+const (
+	// While a flood lasts the time between its summaries doubles, so that a short
+	// one shows promptly and an endless one costs little disk.
+	firstSummaryAfter = time.Second
+	maxSummaryAfter   = 10 * time.Minute
+
+	// writeTimeout is how long a pipe's reader or journald may stall before the
+	// log counts as unwritable. The run's network waits meanwhile.
+	writeTimeout = 10 * time.Second
+
+	timeFormat = "2006-01-02T15:04:05.000000Z"
+)
+
+// A sink stores entries. Its log serialises the calls.
+type sink interface {
+	write(fields []field) error
+	close() error
+}
+
+// A log passes events to a sink, summarising floods.
+type log struct {
+	run, name string
+	failed    chan<- error
+
+	mu           sync.Mutex
+	out          sink // nil once closed
+	err          error
+	fields       []field // reused between lines
+	refusals     flood
+	lookups      flood
+	summary      *time.Timer // non-nil while a flood lasts
+	summaryAfter time.Duration
+}
+
+func newLog(out sink, run, name string, failed chan<- error) *log {
+	return &log{
+		out: out, run: run, name: clip(name, maxName), failed: failed,
+		refusals: newFlood(refusalInterval),
+		lookups:  newFlood(lookupInterval),
+	}
+}
+
+func (l *log) record(e *Event) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.out == nil {
+		return
+	}
+	var f *flood
+	switch {
+	case e.Event == Exit:
+		l.writeSummaries()
+	case e.Verdict == Deny && (e.Event == DNS || e.Event == Connect || e.Event == HTTP):
+		f = &l.refusals
+	case e.Event == DNS:
+		f = &l.lookups
+	}
+	if f == nil || f.admit(e, time.Now()) {
+		l.write(e)
+	} else if l.summary == nil {
+		l.summaryAfter = firstSummaryAfter
+		l.summary = time.AfterFunc(l.summaryAfter, l.summarise)
+	}
+}
+
+func (l *log) summarise() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.out == nil || !l.writeSummaries() {
+		l.summary = nil
+		return
+	}
+	l.summaryAfter = min(2*l.summaryAfter, maxSummaryAfter)
+	l.summary.Reset(l.summaryAfter)
+}
+
+// writeSummaries reports whether there were any.
+func (l *log) writeSummaries() bool {
+	summaries := append(l.refusals.drain(), l.lookups.drain()...)
+	for i := range summaries {
+		l.write(&summaries[i])
+	}
+	return len(summaries) > 0
+}
+
+func (l *log) write(e *Event) {
+	l.fields = append(l.fields[:0],
+		field{key: "v", value: "1", number: true},
+		field{key: "time", value: time.Now().UTC().Format(timeFormat)},
+		field{key: "run", value: l.run})
+	if l.name != "" {
+		l.fields = append(l.fields, field{key: "name", value: l.name})
+	}
+	l.fields = e.appendFields(l.fields)
+	if l.err == nil {
+		l.fail(l.out.write(l.fields))
+	}
+}
+
+// fail keeps and reports the first error.
+func (l *log) fail(err error) {
+	if err != nil && l.err == nil {
+		l.err = fmt.Errorf("the audit log cannot be written: %w", err)
+		l.failed <- l.err
+	}
+}
+
+func (l *log) close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.out == nil {
+		return l.err
+	}
+	if l.summary != nil {
+		l.summary.Stop()
+	}
+	l.writeSummaries()
+	l.fail(l.out.close())
+	l.out = nil
+	return l.err
+}

@@ -1,0 +1,172 @@
+package audit
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	// noticeBurst is about a screenful. One more line is earned at each
+	// noticeInterval, so that a run of weeks is not silenced by one flood.
+	noticeBurst    = 50
+	noticeInterval = time.Minute
+
+	// maxDestinations bounds Blocked, and maxKeys the memory of what has been said.
+	maxDestinations = 256
+	maxKeys         = 4096
+
+	// queueLength holds a whole burst and the lines outside the budget.
+	queueLength = 2 * noticeBurst
+	// flushTimeout is how long a stderr that nobody reads may hold up the exit.
+	flushTimeout = 2 * time.Second
+)
+
+// notices makes the lines for people. A goroutine of their own shows them, so
+// that a blocked stderr stalls nobody.
+type notices struct {
+	notify func(string)
+	quiet  bool
+
+	mu      sync.Mutex
+	blocked []string
+	listed  map[string]struct{} // the members of blocked
+	said    map[string]struct{}
+	budget  budget
+	unsaid  int64
+	queue   chan string // made with the first line
+	flushed chan struct{}
+	closed  bool
+}
+
+func newNotices(notify func(string), quiet bool) *notices {
+	return &notices{notify: notify, quiet: quiet, budget: budget{burst: noticeBurst, interval: noticeInterval}}
+}
+
+func (n *notices) refusal(e *Event) {
+	dest := e.destination()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if _, listed := n.listed[dest]; !listed && dest != "" && len(n.blocked) < maxDestinations {
+		if n.listed == nil {
+			n.listed = map[string]struct{}{}
+		}
+		n.listed[dest] = struct{}{}
+		n.blocked = append(n.blocked, dest)
+	}
+	switch {
+	case n.quiet:
+	case dest == "":
+		n.unsaid += e.weight()
+	case n.mayTell("refusal "+dest, e.weight()):
+		n.send(explain(dest, e))
+	}
+}
+
+// explain says what was blocked, why, and how to allow it.
+func explain(dest string, e *Event) string {
+	line := "blocked " + dest
+	if e.Reason != "" {
+		line += ": " + clip(e.Reason, maxText)
+	}
+	if e.Rule != "" && !strings.Contains(e.Reason, e.Rule) {
+		line += " (rule " + clip(e.Rule, maxText) + ")"
+	}
+	if e.Fix != "" {
+		line += "; to allow it: " + clip(e.Fix, maxText)
+	}
+	return line
+}
+
+func (n *notices) notice(key, text string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.quiet && n.mayTell("notice "+clip(key, maxName), 1) {
+		n.send(clip(text, 2*maxText))
+	}
+}
+
+// limit is outside the budget: a flood must not hide why the run ended.
+func (n *notices) limit(e *Event) {
+	text := clip(e.Reason, maxText)
+	key := "limit " + e.Limit
+	if e.Limit == "" {
+		key += text
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if _, said := n.said[key]; !said && text != "" {
+		n.remember(key)
+		n.send(text)
+	}
+}
+
+// mayTell reports whether key is new and the budget has room for its line.
+func (n *notices) mayTell(key string, weight int64) bool {
+	if _, said := n.said[key]; said {
+		return false
+	}
+	if n.budget.take(time.Now()) {
+		n.remember(key)
+		return true
+	}
+	if _, said := n.said["flood"]; !said {
+		n.remember("flood")
+		n.send("too many refusals and failures to show each; the rest are counted")
+	}
+	n.unsaid += weight
+	return false
+}
+
+func (n *notices) remember(key string) {
+	if n.said == nil || len(n.said) == maxKeys {
+		n.said = map[string]struct{}{}
+	}
+	n.said[key] = struct{}{}
+}
+
+func (n *notices) send(line string) {
+	if n.notify == nil || n.closed {
+		return
+	}
+	if n.queue == nil {
+		n.queue, n.flushed = make(chan string, queueLength), make(chan struct{})
+		go func() {
+			defer close(n.flushed)
+			for line := range n.queue {
+				n.notify(line)
+			}
+		}()
+	}
+	select {
+	case n.queue <- line:
+	default:
+		n.unsaid++
+	}
+}
+
+func (n *notices) destinations() []string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Clone(n.blocked)
+}
+
+func (n *notices) close() {
+	n.mu.Lock()
+	if n.unsaid > 0 {
+		n.send(fmt.Sprintf("%d more refusals and failures were not shown; --audit FILE keeps a record", n.unsaid))
+	}
+	flush := n.queue != nil && !n.closed
+	n.closed = true
+	n.mu.Unlock()
+	if !flush {
+		return
+	}
+	close(n.queue)
+	select {
+	case <-n.flushed:
+	case <-time.After(flushTimeout):
+	}
+}

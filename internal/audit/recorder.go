@@ -1,0 +1,126 @@
+package audit
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"sync/atomic"
+)
+
+// Options says where a run's events go. The zero value only counts them.
+type Options struct {
+	// Name is the run's name, put on every line if set.
+	Name string
+	// Open opens the log file with O_APPEND, and is called again once the file's
+	// Name no longer leads to it. Nil means no file.
+	Open func() (*os.File, error)
+	// Journal sends the events to systemd's journal in place of a file.
+	Journal bool
+	// Notify shows one escaped line to a person. It is called from one goroutine, and may block.
+	Notify func(string)
+	// Quiet keeps refusals and notices from Notify. A limit that was hit is still told.
+	Quiet bool
+	// Observe sees every event, raw and never summarised. It may be called from many goroutines at once.
+	Observe func(Event)
+}
+
+// Stats are a run's totals so far.
+type Stats struct {
+	Flows, OpenFlows, BytesUp, BytesDown, Refusals int64
+}
+
+// A Recorder takes the events of one run. It is safe for concurrent use.
+type Recorder struct {
+	observe func(Event)
+	log     *log // nil without a file or journal
+	notices *notices
+	failed  chan error
+
+	flows, openFlows, bytesUp, bytesDown, refusals atomic.Int64
+}
+
+// New opens the log, if opts asks for one.
+func New(opts Options) (*Recorder, error) {
+	r := &Recorder{
+		observe: opts.Observe,
+		notices: newNotices(opts.Notify, opts.Quiet),
+		failed:  make(chan error, 1),
+	}
+	var out sink
+	var err error
+	switch {
+	case opts.Journal:
+		out, err = openJournal(journalSocket)
+	case opts.Open != nil:
+		out, err = openFile(opts.Open, r.Notice)
+	default:
+		return r, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the audit log: %w", err)
+	}
+	run := fmt.Sprintf("%016x", rand.Uint64()) //nolint:gosec // tells runs apart; guards nothing
+	r.log = newLog(out, run, opts.Name, r.failed)
+	return r, nil
+}
+
+// Record counts and logs e. A refusal also makes the once-per-destination line
+// for people, and a Limit event shows its Reason. Record waits for the log, so
+// that nothing happens unlogged, but never for Notify.
+func (r *Recorder) Record(e Event) {
+	switch {
+	case e.Event == Limit:
+		r.notices.limit(&e)
+	case e.Verdict == Deny && e.Event != Reload && e.Event != Close:
+		r.refusals.Add(e.weight())
+		r.notices.refusal(&e)
+	case e.Event == Connect:
+		r.flows.Add(e.weight())
+		r.openFlows.Add(e.weight())
+	case e.Event == Close:
+		r.openFlows.Add(-e.weight())
+	}
+	if r.log != nil {
+		r.log.record(&e)
+	}
+	if r.observe != nil {
+		r.observe(e)
+	}
+}
+
+// Notice shows text to people, once for each key.
+func (r *Recorder) Notice(key, text string) { r.notices.notice(key, text) }
+
+// Blocked lists the first maxDestinations refused destinations, in order and escaped.
+func (r *Recorder) Blocked() []string { return r.notices.destinations() }
+
+// Traffic adds to the live byte counts. The counts on Close events are not added to them.
+func (r *Recorder) Traffic(up, down int64) {
+	r.bytesUp.Add(up)
+	r.bytesDown.Add(down)
+}
+
+// Stats returns the totals so far.
+func (r *Recorder) Stats() Stats {
+	return Stats{
+		Flows:     r.flows.Load(),
+		OpenFlows: max(r.openFlows.Load(), 0),
+		BytesUp:   r.bytesUp.Load(),
+		BytesDown: r.bytesDown.Load(),
+		Refusals:  r.refusals.Load(),
+	}
+}
+
+// Failed delivers one error if the log cannot be written. The run must then end.
+func (r *Recorder) Failed() <-chan error { return r.failed }
+
+// Close writes the outstanding summaries and lines. It returns the error that
+// Failed delivers, if there was one. Later events are counted only.
+func (r *Recorder) Close() error {
+	var err error
+	if r.log != nil {
+		err = r.log.close()
+	}
+	r.notices.close()
+	return err
+}
