@@ -1,0 +1,82 @@
+package box
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/egressbox/egressbox/internal/lab"
+)
+
+// Main provides the binary, runs the tests inside the lab, and exits.
+func Main(m *testing.M) {
+	lab.Enter(provideBinary)
+	os.Exit(m.Run())
+}
+
+// Binary is the path of egressbox, which every user can run.
+func Binary() string { return binaryIn(lab.Dir()) }
+
+func binaryIn(dir string) string { return filepath.Join(dir, "bin", "egressbox") }
+
+func provideBinary(dir string) error {
+	target := binaryIn(dir)
+	if err := os.Mkdir(filepath.Dir(target), 0o755); err != nil {
+		return err
+	}
+	if ready := os.Getenv("EGRESSBOX"); ready != "" {
+		content, err := os.ReadFile(ready)
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(target, content, 0o755)
+	}
+	race, cgo := "-race=false", "CGO_ENABLED=0"
+	if os.Getenv("EGRESSBOX_RACE") == "1" {
+		race, cgo = "-race", "CGO_ENABLED=1"
+	}
+	cmd := exec.Command("go", "build", race, "-tags=netgo,osusergo", "-o", target, "github.com/egressbox/egressbox/cmd/egressbox")
+	cmd.Env = append(os.Environ(), cgo)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("build egressbox (or set EGRESSBOX to a ready binary): %w\n%s", err, out)
+	}
+	return nil
+}
+
+var sourcesSeen sync.Once
+
+// dependOnSources keeps go test from reusing a result after the product has changed.
+// Its cache knows only of the files and variables that a running test looked at.
+func dependOnSources() {
+	sourcesSeen.Do(func() {
+		_, _ = os.LookupEnv("EGRESSBOX_RACE")
+		if _, err := os.Stat("../go.mod"); err != nil || os.Getenv("EGRESSBOX") != "" {
+			return
+		}
+		_ = filepath.WalkDir("..", func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() && path != ".." && strings.HasPrefix(entry.Name(), ".") {
+				return filepath.SkipDir
+			}
+			return nil // Listing a directory records its entries' sizes and times.
+		})
+	})
+}
+
+// Venv returns a virtual environment with requests, httpx, numpy, openai and
+// anthropic, which every user can read. Its interpreter is bin/python.
+func Venv(t *testing.T) string {
+	t.Helper()
+	dir := os.Getenv("EGRESSBOX_VENV")
+	if dir == "" {
+		dir = fmt.Sprintf("/var/tmp/egressbox-test-%d/venv", os.Geteuid()) // Where scripts/test makes it.
+	}
+	if _, err := os.Stat(filepath.Join(dir, "bin", "python")); err != nil {
+		lab.Missing(t, "there is no virtual environment in "+dir)
+	}
+	return dir
+}
