@@ -1,0 +1,134 @@
+package limits
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// cpuAccounting is v1's controller for CPU time. v2 counts it in every cgroup.
+const cpuAccounting = "cpuacct"
+
+// A finder decides where one run's groups go.
+type finder struct {
+	membership, mounts string // /proc/self/cgroup and /proc/self/mountinfo
+
+	askedV2 bool
+	v2      cgroup
+	v2Err   error
+}
+
+func newFinder() *finder {
+	// If either is unreadable, no hierarchy is found.
+	membership, _ := os.ReadFile("/proc/self/cgroup")
+	mounts, _ := os.ReadFile("/proc/self/mountinfo")
+	return &finder{membership: string(membership), mounts: string(mounts)}
+}
+
+// parent returns the cgroup under which a new group gets the controller.
+func (f *finder) parent(controller string) (cgroup, error) {
+	if own, ok := f.own(controller); ok {
+		return own, nil
+	}
+	if !f.askedV2 {
+		f.askedV2 = true
+		f.v2, f.v2Err = delegated(f.mounts)
+	}
+	if f.v2Err != nil || controller == cpuAccounting {
+		return f.v2, f.v2Err
+	}
+	return f.v2, f.v2.enable(controller)
+}
+
+// sweep clears leftovers from every place where an earlier run may have made a group.
+func (f *finder) sweep() {
+	for _, controller := range []string{"memory", "pids", "cpu", cpuAccounting} {
+		if own, ok := f.own(controller); ok {
+			own.sweep()
+		}
+	}
+	if f.askedV2 && f.v2Err == nil {
+		f.v2.sweep()
+	}
+}
+
+// own returns this process's cgroup in the v1 hierarchy of a controller, or in the v2
+// hierarchy for "".
+func (f *finder) own(controller string) (cgroup, bool) {
+	magic := int64(unix.CGROUP_SUPER_MAGIC)
+	if controller == "" {
+		magic = unix.CGROUP2_SUPER_MAGIC
+	}
+	for _, dir := range locate(f.membership, f.mounts, controller) {
+		// A mount that another covers is still listed.
+		var stat unix.Statfs_t
+		if unix.Statfs(dir, &stat) == nil && stat.Type == magic {
+			return cgroup{dir, controller == ""}, true
+		}
+	}
+	return cgroup{}, false
+}
+
+// locate returns the directories at which the mounts show this process's cgroup.
+func locate(membership, mounts, controller string) (dirs []string) {
+	has := func(list string) bool { return slices.Contains(strings.Split(list, ","), controller) }
+	var path string
+	for line := range strings.Lines(membership) {
+		if parts := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(parts) == 3 && has(parts[1]) {
+			path = parts[2]
+		}
+	}
+	// A cgroup outside this cgroup namespace is shown with "..".
+	if !filepath.IsAbs(path) || filepath.Clean(path) != path {
+		return nil
+	}
+	// Unit names hold backslashes, which mountinfo escapes.
+	unescape := strings.NewReplacer(`\040`, " ", `\134`, `\`).Replace
+	for line := range strings.Lines(mounts) {
+		before, after, ok := strings.Cut(line, " - cgroup")
+		if !ok {
+			continue
+		}
+		mount, source := strings.Fields(before), strings.Split(strings.TrimSuffix(after, "\n"), " ")
+		if len(mount) < 5 || len(source) != 3 {
+			continue
+		}
+		if v2 := source[0] == "2"; v2 != (controller == "") || !v2 && !has(source[2]) {
+			continue
+		}
+		if rest, err := filepath.Rel(unescape(mount[3]), path); err == nil && filepath.IsLocal(rest) && !strings.HasPrefix(mount[3], "/..") {
+			dirs = append(dirs, filepath.Join(unescape(mount[4]), rest))
+		}
+	}
+	return dirs
+}
+
+// ownV2 reads this process's v2 cgroup afresh, and steps out of the supervisors' leaf.
+func ownV2(mounts string) (cgroup, error) {
+	membership, err := os.ReadFile("/proc/self/cgroup")
+	if err != nil {
+		return cgroup{}, err
+	}
+	own, ok := (&finder{membership: string(membership), mounts: mounts}).own("")
+	if !ok {
+		return cgroup{}, errors.New("no cgroup file system is mounted")
+	}
+	if filepath.Base(own.dir) == leafName {
+		own.dir = filepath.Dir(own.dir)
+	}
+	return own, nil
+}
+
+func (c cgroup) writable() error {
+	for _, path := range []string{c.dir, filepath.Join(c.dir, "cgroup.procs")} {
+		if err := unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return nil
+}

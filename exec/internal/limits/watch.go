@@ -1,0 +1,125 @@
+package limits
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/egressbox/egressbox/internal/privilege"
+)
+
+const (
+	// A watcher looks again when the limit could be reached at the earliest, within
+	// these bounds: the kernel's own accounting tick, and a pause that costs an idle run nothing.
+	minPause = 10 * time.Millisecond
+	maxPause = 250 * time.Millisecond
+	// fillRate is about how many bytes a second one CPU can fault in.
+	fillRate = 4 << 30
+	// restFactor keeps a watcher to a fifth of one CPU when looking is slow.
+	restFactor = 4
+)
+
+// A check looks at one limit. It returns a hit, or how long the limit is safe for.
+type check func() (*Hit, time.Duration, error)
+
+// Watch starts watching the limits that the kernel does not end a run for by itself. The
+// caller kills the tree when a Hit arrives, and keeps the files open until Hits or Close.
+//
+// proc is the sandbox's procfs, where PID 1 is init. stores hold memory outside any
+// process: a directory of each writable tmpfs, and /proc/sysvipc/shm as opened inside.
+func (e *Enforcer) Watch(proc *os.File, stores []*os.File) <-chan Hit {
+	hits := make(chan Hit, 1)
+	report := func(hit *Hit) {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if e.fatal == nil {
+			e.fatal = hit
+			hits <- *hit
+		}
+	}
+	l := e.limits
+	if l.CPUTime > 0 {
+		e.watchers.Go(func() { e.poll("cpu-time", e.cpuCheck(procfs{proc}), report) })
+	}
+	if l.Memory > 0 && (e.memory == nil || e.swapUncounted) {
+		e.watchers.Go(func() { e.poll("memory", e.memoryCheck(procfs{proc}, stores), report) })
+	}
+	if e.oomEvents != nil {
+		e.watchers.Go(func() {
+			var counter [8]byte
+			if _, err := e.oomEvents.Read(counter[:]); err == nil {
+				report(e.oomHit())
+			}
+		})
+	}
+	return hits
+}
+
+// poll repeats a check until it hits. A limit that cannot be measured ends the run too.
+func (e *Enforcer) poll(limit string, look check, report func(*Hit)) {
+	for pause := minPause; ; {
+		select {
+		case <-e.stop:
+			return
+		case <-time.After(pause):
+		}
+		var hit *Hit
+		began := time.Now()
+		err := privilege.AsRoot(func() (err error) {
+			hit, pause, err = look()
+			return err
+		})
+		if err != nil {
+			hit = &Hit{limit, fmt.Sprintf("killed: --%s cannot be enforced without a cgroup: %v", limit, err), true}
+		}
+		if hit != nil {
+			report(hit)
+			return
+		}
+		pause = min(max(pause, minPause, restFactor*time.Since(began)), maxPause)
+	}
+}
+
+func (e *Enforcer) cpuCheck(proc procfs) check {
+	meter := cpuMeter{proc: proc}
+	measure := meter.used
+	if e.cpuTime != nil {
+		measure = func() (time.Duration, error) { return e.cpuTime.cpuUsed(), nil }
+	}
+	return func() (*Hit, time.Duration, error) {
+		used, err := measure()
+		if err == nil && used >= e.limits.CPUTime {
+			// A child reaped during one pass over the processes can be counted twice.
+			if used, err = measure(); used >= e.limits.CPUTime {
+				return e.cpuTimeHit(), 0, err
+			}
+		}
+		if meter.busy {
+			return nil, minPause, err // to see short-lived children before they vanish
+		}
+		return nil, (e.limits.CPUTime - used) / time.Duration(runtime.NumCPU()), err
+	}
+}
+
+func (e *Enforcer) memoryCheck(proc procfs, stores []*os.File) check {
+	meter := memoryMeter{proc: proc, stores: stores}
+	return func() (*Hit, time.Duration, error) {
+		room, err := meter.room(e.limits.Memory)
+		if err == nil && room < 0 {
+			return e.memoryHit(), 0, nil
+		}
+		seconds := float64(room) / fillRate / float64(runtime.NumCPU())
+		return nil, time.Duration(min(seconds, 1) * float64(time.Second)), err
+	}
+}
+
+func (e *Enforcer) stopWatching() {
+	e.stopOnce.Do(func() {
+		close(e.stop)
+		if e.oomEvents != nil {
+			_ = e.oomEvents.Close()
+		}
+	})
+	e.watchers.Wait()
+}
