@@ -1,0 +1,144 @@
+package policy
+
+import "slices"
+
+// Check says how closely the relay must look at the name that a client presents. A greater Check is stricter.
+type Check uint8
+
+const (
+	// CheckNone is for tcp:// rules, UDP, and flows admitted by address while no rule restricts a name.
+	CheckNone Check = iota
+	// CheckDenied is for flows admitted by address or *: only denied names and names with HTTP rules matter.
+	CheckDenied
+	// CheckName is for flows admitted by name: the name presented must be allowed too.
+	CheckName
+)
+
+// Decision is the policy's answer.
+type Decision struct {
+	Allow  bool
+	Rule   string // the rule that decided, as written; "" if a refusal is for want of one
+	Reason string // why it is refused
+	Fix    string // the flag that would allow it, safe to paste into a shell; "" if none would
+	Check  Check
+	// Intercept says that HTTP rules apply. On whatever port, the flow may carry only requests that DecideRequest allows.
+	Intercept bool
+	// Exact, set by Lookup and DecideHost, says that a rule spells the allowed name out.
+	Exact bool
+}
+
+func deniedBy(r *Rule) Decision {
+	return Decision{Rule: r.text, Reason: "denied by rule " + r.text}
+}
+
+// allowing returns the plain and HTTP allow rules whose host covers d, before ports and guards.
+func (p *Policy) allowing(d Dest) []*Rule {
+	rules := append(p.allowHTTP.match(d), p.allow.match(d)...)
+	if p.learnName != nil {
+		if d.Name != "" {
+			rules = append(rules, p.learnName)
+		}
+		rules = append(rules, p.learnAny)
+	}
+	return rules
+}
+
+// Lookup decides whether a name may be resolved: some port must be allowed to it, and not denied.
+func (p *Policy) Lookup(name Name) Decision { return p.DecideHost(Dest{Name: name}) }
+
+// DecideHost decides whether any port is open to d. It ignores d's port and transport.
+func (p *Policy) DecideHost(d Dest) Decision {
+	d = d.canonical()
+	d.Port, d.Proto = 0, TCP
+	denies := p.deny.matchDenies(d)
+	denied := portsOfRules(denies)
+	rules := p.reaching(p.allowing(d), d)
+	for _, r := range rules {
+		if !r.ports.minus(denied).Empty() {
+			exact := slices.ContainsFunc(rules, func(r *Rule) bool { return r.kind == hostExact && r != p.learnName })
+			return Decision{Allow: true, Rule: r.text, Exact: exact}
+		}
+	}
+	wanted := Ports{TCP: everyPort()}
+	if len(rules) > 0 {
+		wanted = portsOfRules(rules)
+	}
+	if wanted.minus(denied).Empty() {
+		return deniedBy(denies[slices.IndexFunc(denies, func(r *Rule) bool { return r.ports.overlaps(wanted) })])
+	}
+	rules = p.allowing(d)
+	if len(rules) == 0 {
+		return p.refusal(d, nil)
+	}
+	// A guard stopped the rules. If the first names one port, that is the port to suggest.
+	if ports := rules[0].ports; countPorts(ports.TCP) == 1 {
+		d.Port = ports.TCP[0].First
+	} else if countPorts(ports.UDP) == 1 {
+		d.Port, d.Proto = ports.UDP[0].First, UDP
+	}
+	return p.refusal(d, rules[0])
+}
+
+// Open returns the ports on which Decide allows d.
+func (p *Policy) Open(d Dest) Ports {
+	d = d.canonical()
+	rules := p.reaching(p.allowing(d), d)
+	if len(rules) == 0 {
+		return Ports{}
+	}
+	return portsOfRules(rules).minus(portsOfRules(p.deny.matchDenies(d)))
+}
+
+// Decide judges one flow. Deny wins, by name or by address. Without an address it judges the name alone,
+// and the address that the name resolves to may still be refused.
+func (p *Policy) Decide(d Dest) Decision {
+	decision, _ := p.decide(d.canonical())
+	return decision
+}
+
+// decide also returns the HTTP allow rules of which each request must match one, if any.
+func (p *Policy) decide(d Dest) (Decision, []*Rule) {
+	if d.Name == "" && !d.Addr.IsValid() || d.Port == 0 || d.Proto != TCP && d.Proto != UDP {
+		return Decision{Reason: "only TCP and UDP to a host and port can be allowed"}, nil
+	}
+	if denies := onPort(p.deny.matchDenies(d), d); len(denies) > 0 {
+		return deniedBy(denies[0]), nil
+	}
+	rules := onPort(p.allowing(d), d)
+	if len(rules) == 0 {
+		return p.refusal(d, nil), nil
+	}
+	first := rules[0]
+	if rules = p.reaching(rules, d); len(rules) == 0 {
+		return p.refusal(d, first), nil
+	}
+
+	// HTTP allow rules bind unless the host is also allowed plainly by name; an address rule does not lift them.
+	isHTTP := func(r *Rule) bool { return r.request != nil }
+	if slices.ContainsFunc(rules, func(r *Rule) bool { return !isHTTP(r) && (r.byName() || r == p.learnAny) }) {
+		rules = slices.DeleteFunc(rules, isHTTP)
+	}
+	decision := Decision{Allow: true, Rule: rules[0].text, Check: CheckName}
+	if slices.ContainsFunc(rules, isHTTP) {
+		decision.Intercept = true
+		return decision, slices.DeleteFunc(rules, func(r *Rule) bool { return !isHTTP(r) })
+	}
+	if decision.Intercept = len(onPort(p.denyHTTP.matchDenies(d), d)) > 0; !decision.Intercept {
+		for _, r := range rules {
+			decision.Check = min(decision.Check, p.checkFor(r, d.Proto))
+		}
+	}
+	return decision, nil
+}
+
+func (p *Policy) checkFor(r *Rule, proto Proto) Check {
+	switch {
+	case r.uninspected || proto == UDP:
+		return CheckNone
+	case r.byName():
+		return CheckName
+	case p.deny.hasNames() || p.denyHTTP.hasNames() || p.allowHTTP.hasNames() || p.learnAny != nil:
+		return CheckDenied // learning reads names too, to tell apart the sites on one address
+	}
+	return CheckNone
+}

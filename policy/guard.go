@@ -1,0 +1,73 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// reaching keeps, in place, the allow rules that may lead to d's address: names do not lead inward by accident.
+// With no address yet, it keeps them all.
+func (p *Policy) reaching(rules []*Rule, d Dest) []*Rule {
+	if !d.Addr.IsValid() || len(rules) == 0 {
+		return rules
+	}
+	in := rangeOf(d.Addr)
+	return slices.DeleteFunc(rules, func(r *Rule) bool { return !p.reaches(r, d, in) })
+}
+
+func (p *Policy) reaches(r *Rule, d Dest, in addrRange) bool {
+	switch in.scope {
+	case scopePublic, scopePrivate:
+		if r.kind != hostWildcard && r.kind != hostAny {
+			return true
+		}
+		letIn := r != p.learnAny && slices.ContainsFunc(p.allowPrivate, func(q netip.Prefix) bool { return q.Contains(d.Addr) })
+		return (in.scope == scopePublic || letIn) && !p.isOwn(d.Addr)
+	case scopeLoopback:
+		return r.isLoopback() || r.kind == hostExact && d.HostsFile && r != p.learnName
+	case scopeGuarded:
+		return r.kind == hostAddress && prefixWithin(r.prefix, in.prefix)
+	default:
+		return false
+	}
+}
+
+func (p *Policy) isOwn(addr netip.Addr) bool {
+	inner, _ := embeddedIPv4(addr)
+	return slices.ContainsFunc(p.ownAddrs(), func(own netip.Addr) bool {
+		own = own.Unmap().WithZone("")
+		return own.IsValid() && (own == addr || own == inner)
+	})
+}
+
+// refusal explains why no allow rule admits d. stopped is a rule that would have, but for d's address; it may be nil.
+func (p *Policy) refusal(d Dest, stopped *Rule) Decision {
+	plain := Decision{Reason: "no rule allows it", Fix: allowFlag(d)}
+	if !d.Addr.IsValid() {
+		return plain
+	}
+	in := rangeOf(d.Addr)
+	is := fmt.Sprintf("%s is %s", d.Addr, in.what)
+	byAddr := Dest{Addr: d.Addr, Port: d.Port, Proto: d.Proto}
+	switch {
+	case in.scope == scopeNever:
+		return Decision{Reason: is + ", which is never dialled"}
+	case in.scope == scopeGuarded:
+		return Decision{Reason: is + ", which needs an address rule of its own", Fix: allowFlag(byAddr)}
+	case in.scope == scopeLoopback && (!d.HostsFile || p.learnName != nil):
+		if slices.Contains(LocalhostAddrs(), d.Addr) {
+			byAddr.Name = Localhost
+		}
+		return Decision{Reason: is + ", which needs a rule of its own", Fix: allowFlag(byAddr)}
+	case stopped == nil || stopped == p.learnAny:
+	case p.isOwn(d.Addr):
+		plain.Reason = fmt.Sprintf("%s is this host's own address, which a wildcard does not reach", d.Addr)
+	default:
+		plain.Reason = is + ", which a wildcard does not reach"
+		if in.scope == scopePrivate {
+			plain.Fix = "--allow-private " + singleAddr(d.Addr).String()
+		}
+	}
+	return plain
+}

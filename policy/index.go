@@ -1,0 +1,83 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// ruleIndex finds the rules for a host in time that does not depend on how many other hosts have rules.
+type ruleIndex struct {
+	exact    map[Name][]*Rule
+	wildcard map[Name][]*Rule
+	prefix   map[netip.Prefix][]*Rule
+	lengths  []int // of the keys of prefix, ascending
+	anyHost  []*Rule
+}
+
+func addRule[K comparable](m *map[K][]*Rule, key K, r *Rule) {
+	if *m == nil {
+		*m = make(map[K][]*Rule)
+	}
+	(*m)[key] = append((*m)[key], r)
+}
+
+func (x *ruleIndex) add(r *Rule) {
+	switch r.kind {
+	case hostExact:
+		addRule(&x.exact, r.name, r)
+	case hostWildcard:
+		addRule(&x.wildcard, r.name, r)
+	case hostAny:
+		x.anyHost = append(x.anyHost, r)
+	case hostAddress, hostLocalhost:
+		for _, p := range r.prefixes() {
+			addRule(&x.prefix, p, r)
+			if i, found := slices.BinarySearch(x.lengths, p.Bits()); !found {
+				x.lengths = slices.Insert(x.lengths, i, p.Bits())
+			}
+		}
+	}
+}
+
+func (x *ruleIndex) hasNames() bool { return len(x.exact)+len(x.wildcard) > 0 }
+
+// match returns, in a new slice, the rules whose host covers d, the most specific first. It ignores ports.
+func (x *ruleIndex) match(d Dest) []*Rule {
+	var found []*Rule
+	for _, name := range [...]Name{d.Name, d.Alias} {
+		found = append(found, x.exact[name]...)
+		found = x.appendWildcards(found, name.parent())
+	}
+	return append(x.appendPrefixes(found, d.Addr), x.anyHost...)
+}
+
+// appendWildcards appends the rules that cover every name under suffix.
+func (x *ruleIndex) appendWildcards(found []*Rule, suffix Name) []*Rule {
+	for ; suffix != "" && len(x.wildcard) > 0; suffix = suffix.parent() {
+		found = append(found, x.wildcard[suffix]...)
+	}
+	return found
+}
+
+func (x *ruleIndex) appendPrefixes(found []*Rule, addr netip.Addr) []*Rule {
+	for _, bits := range slices.Backward(x.lengths) {
+		if p, err := addr.Prefix(bits); err == nil {
+			found = append(found, x.prefix[p]...)
+		}
+	}
+	return found
+}
+
+// matchDenies is match for deny rules, which also cover the NAT64 and 6to4 spellings of their addresses.
+func (x *ruleIndex) matchDenies(d Dest) []*Rule {
+	found := x.match(d)
+	if inner, ok := embeddedIPv4(d.Addr); ok {
+		found = x.appendPrefixes(found, inner)
+	}
+	return found
+}
+
+// onPort keeps, in place, the rules that have d's port.
+func onPort(rules []*Rule, d Dest) []*Rule {
+	return slices.DeleteFunc(rules, func(r *Rule) bool { return !r.ports.Contains(d.Proto, d.Port) })
+}

@@ -1,0 +1,148 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// maxPathStars bounds the work of matching one pattern.
+const maxPathStars = 8
+
+// requestPattern is the method and path of an HTTP rule.
+type requestPattern struct {
+	methods []string // nil: any
+	pieces  []string // the decoded path, cut at each *; nil: any path. Folded in a deny rule.
+	tls     bool
+}
+
+func parseRequestPattern(parts ruleParts, deny bool) (*requestPattern, error) {
+	path := parts.path
+	switch {
+	case strings.ContainsAny(path, "?#"):
+		return nil, errors.New("rules do not look at a query or fragment; remove it, which covers every query")
+	case strings.Contains(path, "**") || strings.Count(path, "*") > maxPathStars:
+		return nil, fmt.Errorf("write single stars, at most %d: one at the end covers the rest of the path, any other a part of one segment", maxPathStars)
+	case slices.Contains(parts.methods, "CONNECT"):
+		return nil, errors.New("CONNECT opens a tunnel that rules cannot see into; write HOST:PORT instead")
+	}
+	pattern := &requestPattern{methods: parts.methods, tls: parts.scheme == "https"}
+	if path == "" || path == "/*" || path == "/" && deny {
+		return pattern, nil
+	}
+	if _, err := decodePath(path, true); err != nil {
+		return nil, fmt.Errorf("the path %w, so servers could read it in two ways; write it plainly, or end it earlier with *", err)
+	}
+	for piece := range strings.SplitSeq(path, "*") {
+		piece, err := url.PathUnescape(piece)
+		if err != nil {
+			return nil, err
+		}
+		if deny {
+			piece = foldPath(piece)
+		}
+		pattern.pieces = append(pattern.pieces, piece)
+	}
+	return pattern, nil
+}
+
+// decodePath undoes percent-encoding, and refuses a path that leaves its directory under any server's reading.
+// With strict it also refuses one whose segments servers disagree on.
+func decodePath(raw string, strict bool) (string, error) {
+	if !strings.HasPrefix(raw, "/") {
+		return "", errors.New("does not start with a slash")
+	}
+	path, err := url.PathUnescape(raw)
+	if err != nil {
+		return "", errors.New("has a malformed percent sign")
+	}
+	// Some servers turn full-width dots and slashes into plain ones.
+	plain := norm.NFKC.String(path)
+	for segment := range strings.FieldsFuncSeq(plain, func(r rune) bool { return r == '/' || r == '\\' || r == ';' }) {
+		if strings.Trim(segment, ". ") == "" {
+			return "", errors.New("has a dot segment")
+		}
+	}
+	switch {
+	case strings.ContainsFunc(plain, unicode.IsControl):
+		return "", errors.New("has a control character")
+	case !strict:
+	case !utf8.ValidString(path):
+		return "", errors.New("is not UTF-8")
+	case strings.Count(plain, "/") != strings.Count(raw, "/"):
+		return "", errors.New("has an encoded slash")
+	case strings.Contains(plain, "//"):
+		return "", errors.New("has a double slash")
+	case strings.ContainsAny(plain, `\;?#`):
+		return "", errors.New("has a backslash, semicolon, question mark or number sign")
+	case isStillEncoded(plain):
+		return "", errors.New("is encoded twice")
+	}
+	return path, nil
+}
+
+func isStillEncoded(path string) bool {
+	for _, after := range strings.Split(strings.ToLower(path), "%")[1:] {
+		after = strings.TrimPrefix(after, "u") // IIS reads %u002e
+		if len(after) >= 2 && strings.Trim(after[:2], "0123456789abcdef") == "" {
+			return true
+		}
+	}
+	return false
+}
+
+// foldPath removes the differences of case and Unicode form that some servers ignore.
+func foldPath(path string) string {
+	return strings.ToLower(strings.ToUpper(norm.NFKC.String(path)))
+}
+
+// allows matches exactly what the rule says.
+func (p *requestPattern) allows(req Request, path string) bool {
+	return p.tls == req.TLS &&
+		(p.methods == nil || slices.Contains(p.methods, req.Method)) &&
+		(p.pieces == nil || matchPieces(p.pieces, path))
+}
+
+// denies also matches what a server may treat as the same request: either scheme, HEAD for GET, any case,
+// dots or spaces after a segment, and a final slash more or less.
+func (p *requestPattern) denies(req Request, path string) bool {
+	if p.methods != nil && !slices.Contains(p.methods, req.Method) && (req.Method != "HEAD" || !slices.Contains(p.methods, "GET")) {
+		return false
+	}
+	if p.pieces == nil {
+		return true
+	}
+	path = strings.TrimSuffix(foldPath(path), "/")
+	segments := strings.Split(path, "/")
+	for i := range segments {
+		segments[i] = strings.TrimRight(segments[i], ". ")
+	}
+	trimmed := strings.Join(segments, "/")
+	return slices.ContainsFunc([]string{path, path + "/", trimmed, trimmed + "/"}, func(s string) bool { return matchPieces(p.pieces, s) })
+}
+
+// matchPieces matches a path against literal pieces with a star between each two.
+// A star at the very end matches anything; any other stays within one segment.
+func matchPieces(pieces []string, path string) bool {
+	path, ok := strings.CutPrefix(path, pieces[0])
+	if !ok || len(pieces) == 1 {
+		return ok && path == ""
+	}
+	// The earliest place for a piece is always the best: a later one is in the same segment, and leaves less for the next star.
+	for _, piece := range pieces[1 : len(pieces)-1] {
+		skipped, rest, found := strings.Cut(path, piece)
+		if !found || strings.Contains(skipped, "/") {
+			return false
+		}
+		path = rest
+	}
+	last := pieces[len(pieces)-1]
+	skipped, found := strings.CutSuffix(path, last)
+	return last == "" || found && !strings.Contains(skipped, "/")
+}

@@ -1,0 +1,247 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/publicsuffix"
+)
+
+type hostKind uint8
+
+const (
+	hostExact     hostKind = iota + 1 // api.internal
+	hostWildcard                      // *.site.test
+	hostAny                           // *
+	hostAddress                       // 10.1.0.0/16
+	hostLocalhost                     // localhost
+)
+
+// Rule is one parsed --allow or --deny. The zero Rule is not valid.
+type Rule struct {
+	text        string
+	name        Name         // of hostExact, or the suffix of hostWildcard
+	prefix      netip.Prefix // of hostAddress
+	ports       Ports
+	request     *requestPattern // set in an HTTP rule
+	kind        hostKind
+	deny        bool
+	uninspected bool // tcp://
+}
+
+// ParseAllow reads the value of an --allow.
+func ParseAllow(s string) (Rule, error) { return parseRule(s, false) }
+
+// ParseDeny reads the value of a --deny. What a deny rule leaves unsaid, it covers: every port if it names none,
+// and both transports unless it starts with tcp:// or udp://.
+func ParseDeny(s string) (Rule, error) { return parseRule(s, true) }
+
+// String returns the rule as it was written.
+func (r Rule) String() string { return r.text }
+
+// NeedsRelay reports whether only the relay can enforce the rule: it judges requests, or leads to the host's loopback.
+func (r Rule) NeedsRelay() bool { return r.request != nil || !r.deny && r.isLoopback() }
+
+func (r *Rule) isLoopback() bool {
+	return r.kind == hostLocalhost || r.kind == hostAddress && r.prefix.Addr().IsLoopback()
+}
+
+func (r *Rule) byName() bool { return r.kind == hostExact || r.kind == hostWildcard }
+
+// prefixes returns the addresses that the rule names.
+func (r *Rule) prefixes() []netip.Prefix {
+	switch {
+	case r.kind == hostAddress:
+		return []netip.Prefix{r.prefix}
+	case r.kind != hostLocalhost:
+		return nil
+	}
+	var all []netip.Prefix
+	for _, addr := range LocalhostAddrs() {
+		if r.deny {
+			all = append(all, rangeOf(addr).prefix)
+		} else {
+			all = append(all, singleAddr(addr))
+		}
+	}
+	return all
+}
+
+func parseRule(s string, deny bool) (Rule, error) {
+	r := Rule{text: strings.TrimSpace(s), deny: deny}
+	if err := r.parse(s); err != nil {
+		return Rule{}, fmt.Errorf("rule %s: %w", quoteInput(s), err)
+	}
+	return r, nil
+}
+
+func (r *Rule) parse(s string) error {
+	parts, err := splitRule(s)
+	if err != nil {
+		return err
+	}
+	if err := r.setHost(parts.host); err != nil {
+		return err
+	}
+	if parts.methods != nil || parts.path != "" && parts.path != "/" {
+		if r.kind == hostAny || r.kind == hostAddress && !r.prefix.IsSingleIP() {
+			return errors.New("an HTTP rule needs a host; write a name, *.NAME or one address")
+		}
+		if r.request, err = parseRequestPattern(parts, r.deny); err != nil {
+			return err
+		}
+	}
+	if err := r.setPorts(parts); err != nil || r.deny {
+		return err
+	}
+	return r.checkAllowable()
+}
+
+func (r *Rule) setHost(host string) (err error) {
+	suffix, wildcard := strings.CutPrefix(host, "*.")
+	switch {
+	case host == "*":
+		r.kind = hostAny
+		return nil
+	case strings.Contains(suffix, "*"):
+		return errors.New("* stands only for the whole first part of a name; write *.example.com, or a range such as 10.1.0.0/16")
+	case len(host) > 1 && host[0] == '.':
+		return errors.New("a leading dot is ambiguous; write *.NAME for the subdomains, and NAME for the name itself")
+	case wildcard:
+		r.kind = hostWildcard
+		r.name, err = parseName(suffix)
+		return err
+	}
+	if r.prefix, err = parseHostPrefix(host); err != nil {
+		return err
+	}
+	if r.prefix.IsValid() {
+		r.kind = hostAddress
+		if inner, ok := embeddedPrefix(r.prefix); ok && r.deny {
+			r.prefix = inner // denying one spelling of an address denies them all
+		}
+		return nil
+	}
+	r.kind = hostExact
+	if r.name, err = parseName(host); r.name == Localhost {
+		r.kind = hostLocalhost
+	}
+	return err
+}
+
+func (r *Rule) setPorts(parts ruleParts) error {
+	ports := parts.ports
+	switch {
+	case ports != nil:
+	case r.deny && r.request != nil:
+		ports = webPorts() // the same request must not pass by the other scheme
+	case parts.isURL():
+		ports = []PortRange{{parts.urlPort(), parts.urlPort()}}
+	case r.deny:
+		ports = everyPort()
+	case parts.scheme != "":
+		return fmt.Errorf("the port is missing; write %s://HOST:PORT", parts.scheme)
+	default:
+		ports = webPorts()
+	}
+	if parts.scheme != "udp" {
+		r.ports.TCP = ports
+	}
+	if parts.scheme == "udp" || r.deny && parts.scheme != "tcp" && r.request == nil {
+		r.ports.UDP = ports
+	}
+	r.uninspected = parts.scheme == "tcp"
+	return nil
+}
+
+// checkAllowable refuses an allow rule that is far wider than it looks, or that could never work.
+func (r *Rule) checkAllowable() error {
+	switch {
+	case r.kind == hostWildcard && isRegistrySuffix(r.name):
+		return fmt.Errorf("anyone can register a name under %s; name a domain, as in *.example.%[1]s, or write *:443 for every public host", r.name)
+	case r.isLoopback() && countPorts(r.ports.TCP)+countPorts(r.ports.UDP) > maxLoopbackPorts:
+		return fmt.Errorf("each loopback port shadows that port inside the sandbox; list the ones you need (at most %d), as in localhost:5432", maxLoopbackPorts)
+	case r.kind == hostAddress:
+		in := rangeOf(r.prefix.Addr())
+		whole := r.prefix.IsSingleIP() || prefixWithin(r.prefix, in.prefix) && in.prefix.Bits() > 0
+		if in.scope == scopeNever && whole {
+			return fmt.Errorf("that is %s, which is never dialled; write the destination's own address, or *:PORT for every public host", in.what)
+		}
+	}
+	return nil
+}
+
+// isRegistrySuffix reports whether the public registers names directly under suffix, as under com or co.uk.
+func isRegistrySuffix(suffix Name) bool {
+	if suffix == "home.arpa" { // listed, but each home has its own
+		return false
+	}
+	if len(suffix) == 2 && !strings.ContainsAny(string(suffix), "0123456789") { // a country; some list only their second level
+		return true
+	}
+	listed, icann := publicsuffix.PublicSuffix("x." + string(suffix))
+	return icann && len(listed) >= len(suffix)
+}
+
+// Warnings says in what ways the rule is wider, or a deny rule narrower, than it looks.
+func (r Rule) Warnings() []string {
+	var all []string
+	warn := func(format string, args ...any) {
+		all = append(all, "rule "+quoteInput(r.text)+": "+fmt.Sprintf(format, args...))
+	}
+	if r.deny {
+		if r.request == nil && strings.HasPrefix(strings.ToLower(r.text), "http") && strings.Contains(r.text, "://") {
+			warn("a URL denies only its own port; write the bare host to deny them all")
+		}
+		return all
+	}
+	switch {
+	case r.kind == hostAny:
+		warn("every public host is allowed, so data can be sent anywhere")
+	case r.kind == hostWildcard && r.name.parent() == "":
+		warn("covers the whole top-level domain %s", r.name)
+	case r.kind == hostWildcard && isSharedSuffix(r.name):
+		warn("anyone can get a name under %s, and receive data there; name the hosts you need", r.name)
+	case r.kind == hostAddress && r.prefix.Bits() < 8:
+		warn("covers a large part of all addresses, including any private ones and this host's own")
+	}
+	if r.request != nil {
+		if slices.Equal(r.request.pieces, []string{"/"}) {
+			warn("allows only the path /; end it in /* for every path")
+		}
+		return all
+	}
+	if countPorts(r.ports.TCP)+countPorts(r.ports.UDP) == countPorts(everyPort()) {
+		warn("every port is allowed, including any DNS or proxy service there")
+		return all
+	}
+	for _, port := range []uint16{53, 853} {
+		if r.ports.Contains(TCP, port) || r.ports.Contains(UDP, port) {
+			warn("port %d is DNS, and a resolver carries data to any domain", port)
+		}
+	}
+	for _, port := range []uint16{1080, 3128, 8118, 9050} {
+		if r.ports.Contains(TCP, port) {
+			warn("port %d is usually a proxy, which leads on to any host", port)
+		}
+	}
+	if r.ports.Contains(UDP, 443) {
+		warn("QUIC is not inspected, so other sites on the same address are reachable")
+	}
+	return all
+}
+
+// isSharedSuffix reports whether a company hands out names under suffix to its customers, as under github.io.
+func isSharedSuffix(suffix Name) bool {
+	switch suffix {
+	case "amazonaws.com", "windows.net", "azure.com": // the public suffix list has only names further down
+		return true
+	case "home.arpa":
+		return false
+	}
+	listed, _ := publicsuffix.PublicSuffix("x." + string(suffix))
+	return len(listed) >= len(suffix)
+}
