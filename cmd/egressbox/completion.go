@@ -1,0 +1,64 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressbox/egressbox/internal/config"
+	"github.com/egressbox/egressbox/policy"
+)
+
+func init() { subcommands = append(subcommands, newCompletionCommand) }
+
+func newCompletionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "completion bash|zsh|fish",
+		Short: "print a shell's completion script",
+		Example: `  source <(egressbox completion bash)     # needs the bash-completion package
+  egressbox completion zsh > "${fpath[1]}/_egressbox"
+  egressbox completion fish > ~/.config/fish/completions/egressbox.fish`,
+		ValidArgs: []string{"bash", "zsh", "fish"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch shell := strings.Join(args, " "); shell {
+			case "bash":
+				return cmd.Root().GenBashCompletionV2(cmd.OutOrStdout(), true)
+			case "zsh":
+				return cmd.Root().GenZshCompletion(cmd.OutOrStdout())
+			case "fish":
+				return cmd.Root().GenFishCompletion(cmd.OutOrStdout(), true)
+			case "":
+				return errors.New("completion needs a shell; choose bash, zsh or fish")
+			default:
+				return fmt.Errorf("there is no completion for %q; choose bash, zsh or fish", shell)
+			}
+		},
+	}
+}
+
+// completeSetting offers values by what the setting's placeholder stands for.
+func completeSetting(s policy.Setting) cobra.CompletionFunc {
+	return func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		switch {
+		case s.Key == "preset":
+			return presetNames(), cobra.ShellCompDirectiveNoFileComp
+		case s.Key == "net":
+			return strings.Split(s.Placeholder, "|"), cobra.ShellCompDirectiveNoFileComp
+		case s.Placeholder == "DIR":
+			return nil, cobra.ShellCompDirectiveFilterDirs
+		case strings.HasPrefix(s.Placeholder, "PATH"), strings.HasPrefix(s.Placeholder, "FILE"):
+			return nil, cobra.ShellCompDirectiveDefault
+		}
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func presetNames() (names []string) {
+	all, _ := config.Presets() // a shell has nowhere to show the error
+	for _, p := range all {
+		names = append(names, p.Name)
+	}
+	return names
+}

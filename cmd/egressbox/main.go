@@ -1,0 +1,38 @@
+// Egressbox runs a command so that it reaches only the destinations named,
+// writes only where it is told, and sees none of the caller's secrets.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/privilege"
+)
+
+// statusFailed is the exit status when egressbox itself failed or was misused.
+const statusFailed = 125
+
+// An exitStatus, returned as an error, ends the program with that status and no message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+func main() {
+	err := privilege.DropToInvoker()
+	if err == nil {
+		err = execute(os.Args[1:])
+	}
+	var status exitStatus
+	if err != nil && !errors.As(err, &status) {
+		say("%v", err)
+		status = statusFailed
+	}
+	os.Exit(int(status))
+}
+
+// say prints one line for people. It is escaped, as it may quote the command or a file.
+func say(format string, args ...any) {
+	fmt.Fprintf(os.Stderr, "egressbox: %s\n", audit.Escape(fmt.Sprintf(format, args...)))
+}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/egressbox/egressbox/internal/spelling"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// subcommands is filled by the file of each.
+var subcommands []func() *cobra.Command
+
+// execute does what the command line says.
+func execute(args []string) error {
+	root := &cobra.Command{Use: "egressbox", SilenceErrors: true, SilenceUsage: true}
+	root.CompletionOptions.DisableDefaultCmd = true
+	root.SetFlagErrorFunc(explainFlagError)
+	root.SetHelpFunc(printHelp)
+	root.SetHelpCommand(newHelpCommand())
+	for _, build := range subcommands {
+		root.AddCommand(build())
+	}
+	root.InitDefaultHelpCmd()
+
+	args, err := route(root, args)
+	if err != nil {
+		return err
+	}
+	root.SetArgs(args)
+	return root.Execute()
+}
+
+func subcommandNames(root *cobra.Command) (names []string) {
+	for _, cmd := range root.Commands() {
+		names = append(names, cmd.Name())
+	}
+	return names
+}
+
+// route puts the subcommand first. Only the first word can be one; any other
+// command line is a run, so that a program's arguments are never taken for ours.
+func route(root *cobra.Command, args []string) ([]string, error) {
+	if len(args) == 0 {
+		return nil, errors.New("no command to run; try egressbox --allow HOST:PORT -- COMMAND, or egressbox --help")
+	}
+	names := subcommandNames(root)
+	switch first := args[0]; {
+	case slices.Contains(names, first):
+		return args, nil
+	case first == "--version":
+		return append([]string{"version"}, args[1:]...), nil
+	case first == cobra.ShellCompRequestCmd || first == cobra.ShellCompNoDescRequestCmd:
+		if len(args) > 1 && strings.HasPrefix(args[1], "-") || len(args) > 2 && !slices.Contains(names, args[1]) {
+			return slices.Insert(slices.Clone(args), 1, "run"), nil
+		}
+		return args, nil
+	}
+	return append([]string{"run"}, args...), checkFirstWord(root, args, names)
+}
+
+// checkFirstWord catches a subcommand that is misspelt, or stands after flags,
+// before it is run as a program. A word after -- is always a program.
+func checkFirstWord(root *cobra.Command, args, names []string) error {
+	run, _, _ := root.Find([]string{"run"})
+	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
+		flag := run.Flags().Lookup(strings.TrimPrefix(args[0], "--"))
+		switch {
+		case flag != nil && flag.NoOptDefVal == "" && len(args) > 1:
+			args = args[2:]
+		case flag != nil || strings.Contains(args[0], "="):
+			args = args[1:]
+		default:
+			return nil // --, or something for the flag parser to judge
+		}
+	}
+	if len(args) == 0 {
+		return nil
+	}
+	word := args[0]
+	if slices.Contains(names, word) {
+		return fmt.Errorf("%q comes after flags; write egressbox %s FLAGS for the subcommand, or egressbox FLAGS -- %s for a program of that name", word, word, word)
+	}
+	if nearest, near := spelling.Nearest(word, names); near && !strings.ContainsAny(word, "/.") {
+		if _, err := exec.LookPath(word); err != nil {
+			return fmt.Errorf("%q is no subcommand, and no program on PATH; did you mean egressbox %s?", word, nearest)
+		}
+	}
+	return nil
+}
+
+// explainFlagError rewrites the flag parser's complaints so that each names its fix.
+func explainFlagError(cmd *cobra.Command, err error) error {
+	var unknown *pflag.NotExistError
+	var bare *pflag.ValueRequiredError
+	var invalid *pflag.InvalidValueError
+	switch {
+	case errors.As(err, &unknown):
+		return explainUnknownFlag(cmd, unknown)
+	case errors.As(err, &bare):
+		return needsValue(bare.GetFlag().Name, placeholder(bare.GetFlag()))
+	case errors.As(err, &invalid):
+		if _, ours := invalid.GetFlag().Value.(*settingFlag); ours {
+			return invalid.Unwrap()
+		}
+		return fmt.Errorf("--%s cannot be %q; see %s", invalid.GetFlag().Name, invalid.GetValue(), helpCommandLine(cmd))
+	}
+	return fmt.Errorf("%w; see %s", err, helpCommandLine(cmd))
+}
+
+func needsValue(name, placeholder string) error {
+	return fmt.Errorf("--%s needs a value; write --%s %s", name, name, placeholder)
+}
+
+func explainUnknownFlag(cmd *cobra.Command, err *pflag.NotExistError) error {
+	word, dashes := err.GetSpecifiedName(), "--"
+	if shorts := err.GetSpecifiedShortnames(); shorts != "" {
+		word, _, _ = strings.Cut(shorts, "=")
+		dashes = "-"
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+	nearest, near := policy.NearestKey(word, names...)
+	if !slices.Contains(names, nearest) {
+		nearest, near = spelling.Nearest(word, names)
+	}
+	if near && len(word) > 1 {
+		return fmt.Errorf("unknown flag %s%s; did you mean --%s?", dashes, word, nearest)
+	}
+	return fmt.Errorf("unknown flag %s%s; see %s", dashes, word, helpCommandLine(cmd))
+}
+
+func helpCommandLine(cmd *cobra.Command) string {
+	if cmd.Name() == "run" {
+		return "egressbox --help"
+	}
+	return cmd.CommandPath() + " --help"
+}

@@ -1,0 +1,9 @@
+// Package presets embeds the presets that egressbox ships.
+package presets
+
+import "embed"
+
+// Files holds NAME.toml for each preset.
+//
+//go:embed *.toml
+var Files embed.FS

@@ -1,0 +1,160 @@
+// Package config turns flags, policy files, lists and presets into one
+// policy.Config. It does the reading; package policy does the parsing.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/egressbox/egressbox/policy"
+)
+
+const (
+	// maxRules keeps a mistaken file from costing seconds and gigabytes.
+	maxRules = 250_000
+	// maxFiles is far more than a policy is made of, and ends any chain of includes.
+	maxFiles = 256
+)
+
+// A Loader holds where a policy comes from, from the weakest layer to the
+// strongest. Each layer adds to the lists of those before it, and overrides
+// their single values. It is not safe for concurrent use.
+type Loader struct {
+	Defaults []policy.Value
+	Base     string         // a policy file that need not exist
+	Flags    []policy.Value // the files of --config come before the other flags
+
+	// Seen, if set, is told each value that is applied.
+	Seen func(policy.Value)
+
+	streams map[string][]byte // what pipes held: they can be read only once
+}
+
+// Load reads the files afresh. A command that is not empty replaces the files' own.
+func (l *Loader) Load(command []string) (*policy.Config, error) {
+	b := build{Loader: l, settings: policy.Settings()}
+	if err := b.apply(l.Defaults, ""); err != nil {
+		return nil, err
+	}
+	if _, err := os.Lstat(l.Base); !errors.Is(err, fs.ErrNotExist) {
+		if err := b.include(l.Base, policy.ParseFile); err != nil {
+			return nil, err
+		}
+	}
+	if err := b.apply(l.Flags, ""); err != nil {
+		return nil, err
+	}
+	if len(command) > 0 {
+		b.config.Command = command
+	}
+	if err := b.config.Validate(); err != nil {
+		return nil, err
+	}
+	config := b.config
+	return &config, nil
+}
+
+// A build is the state of one Load.
+type build struct {
+	*Loader
+	settings []policy.Setting
+	config   policy.Config
+	open     []os.FileInfo // the chain of files that include each other
+	files    int
+	presets  []string // those applied already
+}
+
+type parser func(name string, data []byte) ([]policy.Value, error)
+
+// apply takes the values of one layer, whose relative paths start from dir.
+func (b *build) apply(values []policy.Value, dir string) error {
+	locate := func(path string) string { return locate(dir, path) }
+	var command []string
+	for _, included := range []bool{true, false} {
+		for _, v := range values {
+			switch {
+			case (v.Key == "config") != included:
+			case v.Key != policy.CommandKey:
+				if err := b.set(v, locate); err != nil {
+					return err
+				}
+			case strings.Contains(v.Text, "\x00"), v.Text == "" && len(command) == 0:
+				return fmt.Errorf("%s: %q cannot be part of a command; remove it", v.Where(), v.Text)
+			default:
+				command = append(command, v.Text)
+			}
+		}
+	}
+	if len(command) > 0 {
+		b.config.Command = command
+	}
+	return nil
+}
+
+func (b *build) set(v policy.Value, locate policy.Locate) error {
+	i := slices.IndexFunc(b.settings, func(s policy.Setting) bool { return s.Key == v.Key })
+	if i < 0 {
+		return fmt.Errorf("%s: no such setting", v.Where())
+	}
+	err := b.settings[i].Check(v.Text)
+	switch {
+	case err != nil:
+	case v.Key == "config":
+		err = b.include(locate(v.Text), policy.ParseFile)
+	case v.Key == "allow-file":
+		err = b.include(locate(v.Text), policy.ParseList)
+	case v.Key == "preset":
+		err = b.preset(v.Text)
+	default:
+		err = b.settings[i].Set(&b.config, v.Text, locate)
+	}
+	if err == nil && len(b.config.Allow)+len(b.config.Deny) > maxRules {
+		err = fmt.Errorf("more than %d rules; cover many names with a wildcard, or many addresses with a range", maxRules)
+	}
+	if err == nil {
+		if b.Seen != nil {
+			b.Seen(v)
+		}
+		return nil
+	}
+	if placed := (placedError{}); errors.As(err, &placed) {
+		return err
+	}
+	return placedError{fmt.Errorf("%s: %w", v.Where(), err)}
+}
+
+// A placedError starts with the innermost file and line, and needs no other.
+type placedError struct{ error }
+
+func (e placedError) Unwrap() error { return e.error }
+
+func (b *build) include(path string, parse parser) error {
+	if b.files++; b.files > maxFiles {
+		return fmt.Errorf("the policy is made of more than %d files; merge some", maxFiles)
+	}
+	data, info, err := b.read(path)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(b.open, func(open os.FileInfo) bool { return os.SameFile(open, info) }) {
+		return fmt.Errorf("%s includes itself; remove this line", path)
+	}
+	b.open = append(b.open, info)
+	defer func() { b.open = b.open[:len(b.open)-1] }()
+
+	values, err := parse(path, data)
+	if err != nil {
+		return placedError{err}
+	}
+	if info == nil {
+		return b.apply(values, "")
+	}
+	if !slices.Contains(b.config.Sources, path) {
+		b.config.Sources = append(b.config.Sources, path)
+	}
+	return b.apply(values, dirOf(path))
+}

@@ -1,0 +1,99 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/egressbox/egressbox/internal/privilege"
+)
+
+// maxFileSize holds maxRules ordinary rules, even as UTF-16.
+const maxFileSize = 32 << 20
+
+// read returns a file's contents, and its identity unless it is a stream: a
+// pipe or an inherited descriptor, which has no directory and cannot be read again.
+func (l *Loader) read(path string) ([]byte, os.FileInfo, error) {
+	if data, ok := l.streams[path]; ok {
+		return data, nil, nil
+	}
+	file, err := os.Open(path) //nolint:gosec // the operator names it
+	if err != nil {
+		return nil, nil, unreadable(path, err)
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, nil, unreadable(path, err)
+	}
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if err != nil {
+		return nil, nil, unreadable(path, err)
+	}
+	if len(data) > maxFileSize {
+		return nil, nil, fmt.Errorf("%s is larger than %d MiB; check that it is the right file, or shorten it", path, maxFileSize>>20)
+	}
+	descriptor := path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/")
+	if info.Mode().IsRegular() && !descriptor {
+		return data, info, nil
+	}
+	if l.streams == nil {
+		l.streams = map[string][]byte{}
+	}
+	l.streams[path] = data
+	return data, nil, nil
+}
+
+func unreadable(path string, err error) error {
+	var onPath *fs.PathError
+	if errors.As(err, &onPath) {
+		err = onPath.Err
+	}
+	fix := "check the path"
+	switch {
+	case errors.Is(err, fs.ErrPermission) && privilege.Sudo():
+		fix = "under sudo, files are read with the invoker's rights, so let that user read it"
+	case errors.Is(err, fs.ErrPermission):
+		fix = "let this user read it"
+	case path == "-":
+		fix = "for standard input, write /dev/stdin"
+	}
+	return fmt.Errorf("cannot read %s: %w; %s", path, err, fix)
+}
+
+// dirOf returns path up to its last slash. Nothing here cleans a path, since
+// "link/.." is not the directory that holds link.
+func dirOf(path string) string { return path[:strings.LastIndexByte(path, '/')+1] }
+
+// locate expands a leading ~, and takes a relative path from dir, which is empty or ends in a slash.
+func locate(dir, path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		if home := Home(); home != "" {
+			return home + path[1:]
+		}
+	}
+	switch {
+	case slices.Contains([]string{"", "./"}, dir) || strings.HasPrefix(path, "/"):
+		return path
+	case path == "." && dir != "/":
+		return strings.TrimSuffix(dir, "/")
+	}
+	return dir + strings.TrimPrefix(path, "./")
+}
+
+// Home returns the caller's home directory (under sudo, the invoker's), or "" if there is none.
+func Home() string {
+	if home := os.Getenv("HOME"); strings.HasPrefix(home, "/") && !privilege.Sudo() {
+		return home
+	}
+	if caller, err := user.LookupId(strconv.Itoa(os.Geteuid())); err == nil {
+		return caller.HomeDir
+	}
+	return ""
+}

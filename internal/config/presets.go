@@ -1,0 +1,153 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/egressbox/egressbox/configs/presets"
+	"github.com/egressbox/egressbox/internal/spelling"
+	"github.com/egressbox/egressbox/policy"
+)
+
+const systemPresets = "/etc/egressbox/presets"
+
+// A Preset is a named set of destinations: NAME.toml, or a plain list in NAME.txt.
+type Preset struct {
+	Name string
+	Path string // empty if it is shipped with egressbox
+}
+
+// Origin returns the preset's file, or "shipped".
+func (p Preset) Origin() string {
+	if p.Path == "" {
+		return "shipped"
+	}
+	return p.Path
+}
+
+// PresetDirs returns the directories that may hold the user's own presets.
+func PresetDirs() []string {
+	if base := os.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(base) {
+		return []string{systemPresets, filepath.Join(base, "egressbox/presets")}
+	}
+	if home := Home(); home != "" {
+		return []string{systemPresets, filepath.Join(home, ".config/egressbox/presets")}
+	}
+	return []string{systemPresets}
+}
+
+// Presets lists them all, by name. A name comes more than once if several files claim it.
+func Presets() ([]Preset, error) {
+	shipped, err := presets.Files.ReadDir(".")
+	if err != nil {
+		return nil, err
+	}
+	var all []Preset
+	for _, entry := range shipped {
+		all = append(all, Preset{Name: strings.TrimSuffix(entry.Name(), ".toml")})
+	}
+	for _, dir := range PresetDirs() {
+		entries, err := os.ReadDir(dir)
+		// A service often has a HOME that it cannot enter. A preset missed here is
+		// reported as unknown, so nothing is silently lost.
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, syscall.ENOTDIR) {
+			return nil, unreadable(dir, err)
+		}
+		for _, entry := range entries {
+			name, kind := entry.Name(), filepath.Ext(entry.Name())
+			if (kind == ".toml" || kind == ".txt") && name[0] != '.' {
+				all = append(all, Preset{strings.ToLower(strings.TrimSuffix(name, kind)), filepath.Join(dir, name)})
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b Preset) int { return strings.Compare(a.Name, b.Name) })
+	return all, nil
+}
+
+// About returns the comment lines that the preset's file starts with.
+func (p Preset) About() []string {
+	data, err := presets.Files.ReadFile(p.Name + ".toml")
+	if p.Path != "" {
+		data, _, err = new(Loader).read(p.Path)
+	}
+	if err != nil {
+		return nil // loading the preset reports it
+	}
+	var about []string
+	for line := range strings.Lines(strings.TrimPrefix(string(data), "\uFEFF")) {
+		text, comment := strings.CutPrefix(line, "#")
+		if !comment {
+			break
+		}
+		about = append(about, strings.TrimSpace(text))
+	}
+	return about
+}
+
+// findPreset refuses a name that two files claim: whichever won, someone would
+// get destinations other than those they have read.
+func findPreset(name string) (Preset, error) {
+	all, err := Presets()
+	if err != nil {
+		return Preset{}, err
+	}
+	var names []string
+	var found []Preset
+	for _, p := range all {
+		names = append(names, p.Name)
+		if p.Name == strings.ToLower(strings.TrimSpace(name)) {
+			found = append(found, p)
+		}
+	}
+	switch len(found) {
+	case 0:
+		if nearest, near := spelling.Nearest(name, names); near && !strings.Contains(name, ",") {
+			return Preset{}, fmt.Errorf("no preset is called %q; did you mean %s?", name, nearest)
+		}
+		return Preset{}, fmt.Errorf("no preset is called %q; name one of %s at a time, or let egressbox learn record what a command needs",
+			name, strings.Join(slices.Compact(names), ", "))
+	case 1:
+		return found[0], nil
+	}
+	return Preset{}, fmt.Errorf("two presets are called %q (%s, %s); rename the second", name, found[0].Origin(), found[1].Origin())
+}
+
+func (b *build) preset(name string) error {
+	p, err := findPreset(name)
+	if err != nil || slices.Contains(b.presets, p.Name) {
+		return err
+	}
+	b.presets = append(b.presets, p.Name)
+	switch filepath.Ext(p.Path) {
+	case ".txt":
+		return b.include(p.Path, policy.ParseList)
+	case ".toml":
+		return b.include(p.Path, parsePreset)
+	}
+	data, err := presets.Files.ReadFile(p.Name + ".toml")
+	if err != nil {
+		return err
+	}
+	values, err := parsePreset("preset "+p.Name, data)
+	if err != nil {
+		return err
+	}
+	return b.apply(values, "")
+}
+
+// parsePreset keeps a preset to what its name suggests: it grants no files and runs nothing.
+func parsePreset(name string, data []byte) ([]policy.Value, error) {
+	values, err := policy.ParseFile(name, data)
+	for _, v := range values {
+		if !slices.Contains([]string{"allow", "deny", "allow-private", "allow-file", "preset"}, v.Key) {
+			return nil, fmt.Errorf("%s: a preset holds only destinations; move this to a file for --config", v.Where())
+		}
+	}
+	return values, err
+}

@@ -1,0 +1,89 @@
+package policy
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Config is everything that an operator says about one run: each field is one
+// flag, and the key of the same name in a policy file. A zero field is unset.
+// Paths may be relative to the working directory.
+type Config struct {
+	Command []string
+
+	Allow, Deny  []Rule
+	AllowPrivate []netip.Prefix
+
+	Net       NetMode
+	Proxy     string // a URL, or "env"
+	Publish   []Publish
+	MaxUpload Size
+	Secret    []Secret
+
+	RO, RW                        []Grant
+	Hide, Overlay                 []string
+	OverlaySave, Workdir, Scratch string
+
+	Env           []string // NAME, or NAME=VALUE; a later entry wins
+	User, Seccomp string
+
+	Timeout, CPUTime time.Duration
+	Memory, TmpSize  Size
+	CPUs             float64
+	PIDs, OpenFiles  int
+
+	Name  string
+	Audit string // a file, or AuditJournal
+	Quiet bool
+
+	// Sources are the policy, list and preset files that were read, as they were
+	// named. The sandbox keeps the command from changing them.
+	Sources []string
+}
+
+// AuditJournal is the value of Config.Audit that means systemd's journal.
+const AuditJournal = "journal"
+
+// NetMode is how admitted traffic leaves the sandbox.
+type NetMode uint8
+
+// The network modes.
+const (
+	NetRelay  NetMode = iota // through the supervisor, which checks names
+	NetRouted                // forwarded by the kernel
+	NetNone                  // not at all
+)
+
+// String returns the mode as --net takes it.
+func (m NetMode) String() string {
+	switch m {
+	case NetRelay:
+		return "relay"
+	case NetRouted:
+		return "routed"
+	case NetNone:
+		return "none"
+	}
+	return "unknown"
+}
+
+// Size is a number of bytes.
+type Size int64
+
+// Publish makes Port inside the sandbox reachable at Host outside.
+type Publish struct {
+	Host netip.AddrPort
+	Port uint16
+}
+
+// Secret lets the command use the value of Name in requests to Host without holding it.
+type Secret struct {
+	Name string
+	Host Name
+	File string // empty: the caller's environment, or else a systemd credential
+}
+
+// Grant shows the host's Path at Dest inside, or at the same path if Dest is empty.
+type Grant struct {
+	Path, Dest string
+}

@@ -1,0 +1,182 @@
+package policy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2/unstable"
+)
+
+// CommandKey is the one key of a policy file that is not a flag. Its Values are the command's words.
+const CommandKey = "command"
+
+// ParseFile reads a TOML policy file into the Values of its keys, in order.
+// Setting.Set parses their text. Errors start with name:line.
+func ParseFile(name string, data []byte) ([]Value, error) {
+	text, err := decodeText(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	f := policyFile{name: name, settings: Settings(), line: 1, keyLines: map[string]int{}}
+	f.parser.Reset([]byte(text))
+	for err == nil && f.parser.NextExpression() {
+		err = f.expression(f.parser.Expression())
+	}
+	if err == nil && f.parser.Error() != nil {
+		err = f.syntaxError(f.parser.Error())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s:%d: %w", name, f.line, err)
+	}
+	return f.values, nil
+}
+
+// A policyFile walks the syntax tree, which alone knows the line of each value.
+type policyFile struct {
+	name     string
+	settings []Setting
+	parser   unstable.Parser
+	offset   int // how far lines have been counted
+	line     int
+	keyLines map[string]int
+	values   []Value
+}
+
+func (f *policyFile) moveTo(offset int) {
+	if offset > f.offset {
+		f.line += bytes.Count(f.parser.Data()[f.offset:offset], []byte("\n"))
+		f.offset = offset
+	}
+}
+
+func (f *policyFile) expression(node *unstable.Node) error {
+	var parts []string
+	for part := node.Key(); part.Next(); {
+		f.moveTo(int(part.Node().Raw.Offset))
+		parts = append(parts, string(part.Node().Data))
+	}
+	key := strings.Join(parts, ".")
+	if node.Kind != unstable.KeyValue {
+		return fmt.Errorf("a policy file has no sections; remove the line [%s], and keep its keys at the top level", key)
+	}
+	i := slices.IndexFunc(f.settings, func(s Setting) bool { return s.Key == key })
+	if i < 0 && key != CommandKey {
+		nearest, near := NearestKey(parts[len(parts)-1], CommandKey)
+		if near {
+			return fmt.Errorf("unknown key %q; did you mean %s?", key, nearest)
+		}
+		return fmt.Errorf("unknown key %q; the keys are the flags in egressbox --help, and the nearest is %s", key, nearest)
+	}
+	if first := f.keyLines[key]; first != 0 {
+		return fmt.Errorf("%s is set on line %d already; merge the two", key, first)
+	}
+	f.keyLines[key] = f.line
+
+	value := node.Value()
+	if value.Kind != unstable.Array {
+		if key == CommandKey && bytes.ContainsAny(value.Data, " \t\n") {
+			return errors.New(`command is not split into words; write it like ["python3", "x.py"] or ["sh", "-c", "..."]`)
+		}
+		return f.scalar(key, value)
+	}
+	if i >= 0 && !f.settings[i].List {
+		return fmt.Errorf("%s takes one value, not a list; remove the brackets", key)
+	}
+	for item := value.Children(); item.Next(); {
+		if err := f.scalar(key, item.Node()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *policyFile) scalar(key string, node *unstable.Node) error {
+	f.moveTo(int(node.Raw.Offset))
+	text := string(node.Data)
+	switch {
+	case strings.Contains(text, undecodable):
+		return fmt.Errorf("%s %s", key, notUnicode)
+	case node.Kind == unstable.String, node.Kind == unstable.Bool && key == "quiet":
+	case (node.Kind == unstable.Integer || node.Kind == unstable.Float) && key == CommandKey:
+	case (node.Kind == unstable.Integer || node.Kind == unstable.Float) && f.takesNumber(key):
+		text = strings.TrimPrefix(strings.ReplaceAll(text, "_", ""), "+")
+	default:
+		return fmt.Errorf("%s takes text in quotes, not a TOML %s", key, strings.ToLower(node.Kind.String()))
+	}
+	f.values = append(f.values, Value{Key: key, Text: text, File: f.name, Line: f.line})
+	return nil
+}
+
+func (f *policyFile) takesNumber(key string) bool {
+	return slices.ContainsFunc(f.settings, func(s Setting) bool {
+		return s.Key == key && slices.Contains([]string{"N", "SIZE", "TIME", "USER"}, s.Placeholder)
+	})
+}
+
+func (f *policyFile) syntaxError(err error) error {
+	data := f.parser.Data()
+	offset := len(data)
+	var at *unstable.ParserError
+	if errors.As(err, &at) {
+		// Highlight is a slice of data, so their capacities end at the same place.
+		offset = min(max(cap(data)-cap(at.Highlight), 0), offset)
+	}
+	f.moveTo(min(offset, len(bytes.TrimRight(data, "\n"))))
+	hint := `write key = "text" or key = ["one", "two"]`
+	line, _, _ := strings.Cut(string(data[bytes.LastIndexByte(data[:f.offset], '\n')+1:]), "\n")
+	switch {
+	case strings.ContainsAny(line, "“”‘’"):
+		hint = "use straight quotes in place of the curly ones"
+	case strings.Contains(line, "\u00a0"):
+		hint = "replace the non-breaking spaces on this line"
+	case len(f.keyLines) == 0 && !strings.Contains(line, "="):
+		hint += ", or give a plain list of rules to --allow-file"
+	}
+	return fmt.Errorf("not valid TOML (%w); %s", err, hint)
+}
+
+// FormatFile is the reverse of ParseFile and Setting.Set: it writes c's settings as TOML.
+func FormatFile(c *Config, locate Locate) string {
+	var out strings.Builder
+	if len(c.Command) > 0 {
+		fmt.Fprintf(&out, "%s = [%s]\n", CommandKey, strings.Join(quoteAllTOML(c.Command), ", "))
+	}
+	for _, s := range Settings() {
+		texts := s.Get(c, locate)
+		switch {
+		case len(texts) == 0:
+		case s.List:
+			fmt.Fprintf(&out, "%s = [\n  %s,\n]\n", s.Key, strings.Join(quoteAllTOML(texts), ",\n  "))
+		case s.Placeholder == "" || s.Placeholder == "N":
+			fmt.Fprintf(&out, "%s = %s\n", s.Key, texts[0])
+		default:
+			fmt.Fprintf(&out, "%s = %s\n", s.Key, quoteAllTOML(texts)[0])
+		}
+	}
+	return out.String()
+}
+
+// quoteAllTOML writes each text as a basic string in printable ASCII.
+func quoteAllTOML(texts []string) []string {
+	quoted := make([]string, len(texts))
+	for i, text := range texts {
+		out := []byte{'"'}
+		for _, r := range text {
+			switch {
+			case r == '"' || r == '\\':
+				out = fmt.Appendf(out, `\%c`, r)
+			case r > 0xffff:
+				out = fmt.Appendf(out, `\U%08X`, r)
+			case r < ' ' || r > '~':
+				out = fmt.Appendf(out, `\u%04X`, r)
+			default:
+				out = append(out, byte(r))
+			}
+		}
+		quoted[i] = string(append(out, '"'))
+	}
+	return quoted
+}

@@ -1,0 +1,271 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+const (
+	// Below these, the unit was forgotten: nothing runs in "--memory 512".
+	minMemory  = 1 << 20
+	minTmpSize = 4 << 10
+
+	minCPUs      = 0.01    // the scheduler's smallest quota: 1 ms in 100
+	maxCPUs      = 8192    // the kernel's NR_CPUS
+	maxPIDs      = 1 << 22 // the kernel's PID_MAX_LIMIT
+	maxOpenFiles = 1 << 30 // about the highest fs.nr_open
+	maxRunName   = 64      // it is part of a socket's path, which has 108 bytes
+)
+
+type (
+	prefixes = []netip.Prefix
+	duration = time.Duration
+)
+
+// A codec reads and writes one kind of value.
+type codec[T any] struct {
+	parse  func(text string, locate Locate) (T, error)
+	format func(value T, locate Locate) string
+}
+
+func pathless[T any](parse func(string) (T, error), format func(T) string) codec[T] {
+	return codec[T]{
+		func(text string, _ Locate) (T, error) { return parse(text) },
+		func(value T, _ Locate) string { return format(value) },
+	}
+}
+
+func oneOf[T comparable](field func(*Config) *T, kind codec[T]) access {
+	return access{
+		set: func(c *Config, text string, locate Locate) error {
+			value, err := kind.parse(text, locate)
+			if err == nil {
+				*field(c) = value
+			}
+			return err
+		},
+		get: func(c *Config, locate Locate) []string {
+			var unset T
+			if *field(c) == unset {
+				return nil
+			}
+			return []string{kind.format(*field(c), locate)}
+		},
+	}
+}
+
+func listOf[T any](field func(*Config) *[]T, kind codec[T]) access {
+	return access{
+		set: func(c *Config, text string, locate Locate) error {
+			value, err := kind.parse(text, locate)
+			if err == nil {
+				*field(c) = append(*field(c), value)
+			}
+			return err
+		},
+		get: func(c *Config, locate Locate) (texts []string) {
+			for _, value := range *field(c) {
+				texts = append(texts, kind.format(value, locate))
+			}
+			return texts
+		},
+	}
+}
+
+func textCodec(check func(string) error) codec[string] {
+	return pathless(func(text string) (string, error) {
+		if check == nil {
+			return text, nil
+		}
+		return text, check(text)
+	}, func(text string) string { return text })
+}
+
+// pathCodec is for a host path, or the one keyword that is none.
+func pathCodec(keyword string) codec[string] {
+	move := func(text string, locate Locate) string {
+		if text == keyword {
+			return text
+		}
+		return locate(text)
+	}
+	return codec[string]{func(text string, locate Locate) (string, error) { return move(text, locate), nil }, move}
+}
+
+func sizeCodec(least Size) codec[Size] {
+	return pathless(func(text string) (Size, error) {
+		size, err := parseSize(text)
+		if err == nil && size < least {
+			err = fmt.Errorf("%q is only %d bytes, and the least is %v; write it with its unit, like 512M", text, int64(size), least)
+		}
+		return size, err
+	}, Size.String)
+}
+
+func countCodec(most int) codec[int] {
+	return pathless(func(text string) (int, error) {
+		n, err := strconv.Atoi(strings.TrimSpace(text))
+		if err != nil || n < 1 || n > most {
+			return 0, fmt.Errorf("%q is out of range; give a whole number from 1 to %d", text, most)
+		}
+		return n, nil
+	}, strconv.Itoa)
+}
+
+func rangeCodec() codec[netip.Prefix] {
+	return pathless(func(text string) (netip.Prefix, error) {
+		text = strings.TrimSpace(text)
+		if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
+			return addr.Unmap().Prefix(addr.Unmap().BitLen())
+		}
+		prefix, err := netip.ParsePrefix(text)
+		switch {
+		case err != nil:
+			err = fmt.Errorf("%q is not an address range; write it like 10.1.0.0/16", text)
+		case prefix != prefix.Masked():
+			err = fmt.Errorf("%q is an address inside a range; write %v for the range, or %v alone", text, prefix.Masked(), prefix.Addr())
+		}
+		return prefix, err
+	}, netip.Prefix.String)
+}
+
+func parseCPUs(text string) (float64, error) {
+	cpus, rest, ok := cutDecimal(strings.TrimSpace(text))
+	if !ok || rest != "" || cpus < minCPUs || cpus > maxCPUs {
+		return 0, fmt.Errorf("%q is not a number of processors from %v to %v; write it like 0.5 or 2", text, minCPUs, maxCPUs)
+	}
+	return cpus, nil
+}
+
+func formatCPUs(cpus float64) string { return strconv.FormatFloat(cpus, 'f', -1, 64) }
+
+func parseSwitch(text string) (bool, error) {
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, fmt.Errorf("%q is neither true nor false", text)
+	}
+	return on, nil
+}
+
+func formatSwitch(on bool) string { return strconv.FormatBool(on) }
+
+func parseNetMode(text string) (NetMode, error) {
+	for _, mode := range []NetMode{NetRelay, NetRouted, NetNone} {
+		if strings.EqualFold(strings.TrimSpace(text), mode.String()) {
+			return mode, nil
+		}
+	}
+	return 0, fmt.Errorf("%q is not a network mode; choose relay, routed or none", text)
+}
+
+func parsePublish(text string) (Publish, error) {
+	number := func(text string) uint16 {
+		n, err := strconv.ParseUint(text, 10, 16)
+		if err != nil {
+			return 0
+		}
+		return uint16(n)
+	}
+	outside := strings.TrimSuffix(strings.TrimSpace(text), "/tcp")
+	colon := strings.LastIndexByte(outside, ':')
+	outside, inside := outside[:max(colon, 0)], outside[colon+1:]
+	host, port, err := net.SplitHostPort(outside)
+	if err != nil {
+		host, port = "localhost", outside
+	}
+	if host == "localhost" {
+		host = "127.0.0.1"
+	}
+	addr, err := netip.ParseAddr(host)
+	if err != nil || number(port) == 0 || number(inside) == 0 {
+		return Publish{}, fmt.Errorf("%q is not [ADDR:]HOSTPORT:PORT, with TCP ports from 1 to 65535; write it like 8080:80 or 0.0.0.0:8080:80", text)
+	}
+	return Publish{Host: netip.AddrPortFrom(addr.Unmap(), number(port)), Port: number(inside)}, nil
+}
+
+func formatPublish(p Publish) string { return fmt.Sprintf("%v:%d", p.Host, p.Port) }
+
+// parseSecret never quotes text in an error: it may be the secret itself, given by mistake.
+func parseSecret(text string, locate Locate) (Secret, error) {
+	text, file, fromFile := strings.Cut(text, "=")
+	name, host, ok := strings.Cut(text, "@")
+	if !ok || !isVariableName(name) {
+		return Secret{}, errors.New("write NAME@HOST, where NAME is the variable that holds the value, or NAME@HOST=FILE; the value itself is never written here")
+	}
+	secret := Secret{Name: name}
+	var err error
+	if secret.Host, err = ParseName(host); err != nil {
+		return Secret{}, fmt.Errorf("%s needs one exact host name after the @, without scheme, port or wildcard: %w", name, err)
+	}
+	if fromFile {
+		if file == "" {
+			return Secret{}, fmt.Errorf("%s has no file after the =; name one, or drop the =", name)
+		}
+		secret.File = locate(file)
+	}
+	return secret, nil
+}
+
+func formatSecret(s Secret, locate Locate) string {
+	text := s.Name + "@" + string(s.Host)
+	if s.File != "" {
+		text += "=" + locate(s.File)
+	}
+	return text
+}
+
+func isVariableName(name string) bool {
+	return name != "" && !unicode.IsDigit(rune(name[0])) && !strings.ContainsFunc(name, func(r rune) bool {
+		return r != '_' && !isASCIIAlphanumeric(r)
+	})
+}
+
+func isASCIIAlphanumeric(r rune) bool {
+	return r < unicode.MaxASCII && (unicode.IsLetter(r) || unicode.IsDigit(r))
+}
+
+// parseGrant takes the last ":/" to start DEST, so a path may hold other colons.
+func parseGrant(text string, locate Locate) (Grant, error) {
+	if strings.HasSuffix(text, ":ro") || strings.HasSuffix(text, ":rw") {
+		return Grant{}, fmt.Errorf("%q ends in a mode; write --%s %s", text, text[len(text)-2:], text[:len(text)-3])
+	}
+	grant := Grant{Path: text}
+	if colon := strings.LastIndex(text, ":/"); colon >= 0 {
+		grant = Grant{Path: text[:colon], Dest: path.Clean(text[colon+1:])}
+	}
+	if grant.Path == "" || strings.HasSuffix(text, ":") {
+		return Grant{}, fmt.Errorf("%q lacks a path on one side of the colon; write PATH or PATH:/DEST", text)
+	}
+	grant.Path = locate(grant.Path)
+	return grant, nil
+}
+
+func formatGrant(g Grant, locate Locate) string {
+	if g.Dest == "" {
+		return locate(g.Path)
+	}
+	return locate(g.Path) + ":" + g.Dest
+}
+
+func checkEnv(text string) error {
+	name, _, _ := strings.Cut(text, "=")
+	if name == "" || strings.ContainsAny(name, " \t\r\n,*") {
+		return fmt.Errorf("%q is not a variable's name; write NAME or NAME=VALUE, one variable at a time", name)
+	}
+	return nil
+}
+
+func checkRunName(name string) error {
+	odd := func(r rune) bool { return !isASCIIAlphanumeric(r) && !strings.ContainsRune("._-", r) }
+	if len(name) > maxRunName || name[0] == '.' || name[0] == '-' || strings.ContainsFunc(name, odd) {
+		return fmt.Errorf("%q cannot name a run; use up to %d letters, digits, dots, dashes and underscores, starting with a letter or digit", name, maxRunName)
+	}
+	return nil
+}
