@@ -1,0 +1,168 @@
+package firewall
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// A Group is one stream of logged packets. While no socket is open for it, it costs nothing.
+type Group uint16
+
+const (
+	// Refused has each packet that the gateway rejected.
+	Refused Group = 1
+	// Admitted has the packets that open a routed flow.
+	Admitted Group = 2
+)
+
+// From linux/netfilter/nfnetlink_log.h.
+const (
+	logPacketMessage = unix.NFNL_SUBSYS_ULOG << 8
+	logConfigMessage = unix.NFNL_SUBSYS_ULOG<<8 | 1
+
+	logConfigCommand   = 1
+	logConfigMode      = 2
+	logConfigThreshold = 5
+	logCommandBind     = 1
+	logCopyPacket      = 2
+	logPayload         = 9
+
+	nfgenmsgSize = 4
+)
+
+const (
+	// headerBytes of each packet are logged: enough for the addresses and ports.
+	headerBytes = 128
+	// logBuffer holds a burst of some thousand refusals while the reader is busy.
+	logBuffer = 1 << 20
+	// readBuffer holds one logged packet with its metadata.
+	readBuffer = 1024
+	// lossInterval is how many packets are read, during a flood, between looks at the loss count.
+	lossInterval = 4096
+)
+
+// OpenLog returns a socket, in the calling thread's network namespace, that receives a group.
+// A process without privilege can pass it to ReadLog.
+func OpenLog(group Group) (*os.File, error) {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_NETFILTER)
+	if err == nil {
+		if err = bindLog(fd, group); err == nil {
+			return os.NewFile(uintptr(fd), "nflog"), nil
+		}
+		_ = unix.Close(fd)
+	}
+	return nil, fmt.Errorf("open the firewall's log (nfnetlink_log): %w", err)
+}
+
+func bindLog(fd int, group Group) error {
+	attrs, err := netlink.MarshalAttributes([]netlink.Attribute{
+		{Type: logConfigCommand, Data: []byte{logCommandBind}},
+		{Type: logConfigMode, Data: append(binary.BigEndian.AppendUint32(nil, headerBytes), logCopyPacket, 0)},
+		// Each packet is sent at once and alone, so a message that is lost is one packet.
+		{Type: logConfigThreshold, Data: binary.BigEndian.AppendUint32(nil, 1)},
+	})
+	if err != nil {
+		return err
+	}
+	data := append(binary.BigEndian.AppendUint16([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0}, uint16(group)), attrs...)
+	request, err := netlink.Message{Data: data, Header: netlink.Header{
+		Length: uint32(unix.NLMSG_HDRLEN + len(data)), //nolint:gosec // a few bytes
+		Type:   logConfigMessage, Flags: netlink.Request | netlink.Acknowledge,
+	}}.MarshalBinary()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(
+		unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_NO_ENOBUFS, 1),
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, logBuffer),
+	); err != nil {
+		return err
+	}
+	if _, err := unix.Write(fd, request); err != nil {
+		return err
+	}
+	var ack [unix.NLMSG_HDRLEN + 4]byte // the kernel has answered by the time that write returns
+	if _, err := unix.Read(fd, ack[:]); err != nil {
+		return err
+	}
+	if code := binary.NativeEndian.Uint32(ack[unix.NLMSG_HDRLEN:]); code != 0 {
+		return unix.Errno(-code)
+	}
+	return nil
+}
+
+// A Log reads a socket from OpenLog.
+type Log struct {
+	file *os.File
+	done chan struct{}
+
+	seen    func(Packet)
+	lost    func(count int64)
+	dropped uint32 // the socket's count of drops when lost was last told
+}
+
+// ReadLog takes over file. From a goroutine of its own it calls seen for each attempt to open a
+// flow, and lost with the number of packets that came too fast to be read.
+func ReadLog(file *os.File, seen func(Packet), lost func(count int64)) (*Log, error) {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return nil, fmt.Errorf("read the firewall's log: %w", err)
+	}
+	l := &Log{file: file, done: make(chan struct{}), seen: seen, lost: lost}
+	go l.run(raw)
+	return l, nil
+}
+
+func (l *Log) run(raw syscall.RawConn) {
+	defer close(l.done)
+	buf := make([]byte, readBuffer)
+	for raw.Read(func(fd uintptr) bool { return !l.drain(int(fd), buf) }) == nil { //nolint:revive // until Close sets the deadline
+	}
+	// More than the socket can hold, yet finite if something is still sending.
+	for range 4 {
+		_ = raw.Control(func(fd uintptr) { l.drain(int(fd), buf) })
+	}
+}
+
+// drain reads up to lossInterval packets, and reports whether that emptied the socket.
+func (l *Log) drain(fd int, buf []byte) bool {
+	defer l.countLost(fd)
+	for range lossInterval {
+		n, err := unix.Read(fd, buf)
+		if err != nil {
+			return !errors.Is(err, unix.EINTR)
+		}
+		if packet, ok := parseLogMessage(buf[:n]); ok {
+			l.seen(packet)
+		}
+	}
+	return false
+}
+
+// countLost uses the socket's own counter. Unlike sequence numbers, that shows a loss which no
+// later packet follows.
+func (l *Log) countLost(fd int) {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	size := uint32(unsafe.Sizeof(info))
+	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
+		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0) //nolint:gosec // x/sys has no wrapper
+	if dropped := info[unix.SK_MEMINFO_DROPS]; errno == 0 && dropped != l.dropped {
+		l.lost(int64(dropped - l.dropped))
+		l.dropped = dropped
+	}
+}
+
+// Close reports what is still queued, and closes the socket.
+func (l *Log) Close() error {
+	_ = l.file.SetReadDeadline(time.Unix(1, 0))
+	<-l.done
+	return l.file.Close()
+}

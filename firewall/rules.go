@@ -1,0 +1,154 @@
+package firewall
+
+import (
+	"net/netip"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// The gateway's chains. Every packet enters at chainEntry, whose policy is drop.
+const (
+	chainEntry  = "entry"
+	chainJudge  = "judge" // consults the table of destinations; the only chain that ever changes
+	chainAdmit  = "admit"
+	chainRefuse = "refuse"
+	chainNAT    = "nat"
+)
+
+// A chain is a chain with its rules, as plain data.
+type chain struct {
+	nftables.Chain
+	rules [][]expr.Any
+}
+
+func (c *chain) add(clauses ...clause) { c.rules = append(c.rules, rule(clauses...)) }
+
+func plainChain(name string) *chain { return &chain{Chain: nftables.Chain{Name: name}} }
+
+func filterChain(name string, hook *nftables.ChainHook, policy nftables.ChainPolicy) *chain {
+	return &chain{Chain: nftables.Chain{
+		Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityFilter, Policy: &policy,
+	}}
+}
+
+func natChain() *chain {
+	return &chain{Chain: nftables.Chain{
+		Name: chainNAT, Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource,
+	}}
+}
+
+// addChains queues chains. A chain may refer only to those before it.
+func addChains(conn *nftables.Conn, table *nftables.Table, chains ...*chain) {
+	for _, c := range chains {
+		c.Table = table
+		conn.AddChain(&c.Chain)
+		c.queueRules(conn)
+	}
+}
+
+func (c *chain) queueRules(conn *nftables.Conn) {
+	for _, exprs := range c.rules {
+		conn.AddRule(&nftables.Rule{Table: c.Table, Chain: &c.Chain, Exprs: exprs})
+	}
+}
+
+// chains returns the gateway's rule set, with nothing admitted yet (promise 1).
+func (c Config) chains() []*chain {
+	refuse := plainChain(chainRefuse)
+	refuse.add(tcpFlag(tcpSYN, 0), reset()) // the tail of a flow that was cut: nothing to explain
+	refuse.add(logTo(Refused), reset())
+	refuse.add(unreachable())
+
+	entry := filterChain(chainEntry, nftables.ChainHookPrerouting, nftables.ChainPolicyDrop)
+	admit := plainChain(chainAdmit)
+	chains := []*chain{refuse, admit, plainChain(chainJudge), entry}
+
+	if c.Routed {
+		// From outside come only replies, and those only while their flow is admitted.
+		outside := arrivedOn(expr.CmpOpNeq, c.SandboxLink)
+		entry.add(outside, stateIn(expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), jump(chainJudge))
+		entry.add(outside, drop())
+	}
+	for _, addr := range c.Sandbox {
+		entry.add(source(expr.CmpOpNeq, addr), drop())
+	}
+	for _, proto := range []byte{unix.IPPROTO_UDP, unix.IPPROTO_TCP} {
+		entry.add(destinationIs(c.Gateway[0]), portIs(proto, dnsPort), accept())
+	}
+	for _, addr := range c.Gateway {
+		entry.add(destinationIs(addr), goTo(chainRefuse))
+	}
+	for _, prefix := range c.Reserved {
+		entry.add(destinationIn(prefix), goTo(chainRefuse))
+	}
+
+	if c.Routed {
+		entry.add(stateIn(expr.CtStateBitINVALID), drop()) // such as a late duplicate, which must not reset its flow
+		entry.add(jump(chainJudge))
+		// The far side of a flow that was cut may still be told so. A reset carries no data.
+		entry.add(tcpFlag(tcpRST, tcpRST), stateIn(expr.CtStateBitESTABLISHED), accept())
+		admit.add(stateIn(expr.CtStateBitNEW), logTo(Admitted))
+		admit.add(accept())
+		nat := natChain()
+		nat.add(arrivedOn(expr.CmpOpEq, c.SandboxLink), clause{&expr.Masq{}})
+		chains = append(chains, nat)
+	} else {
+		// Only a SYN can open a TCP flow. Any other segment finds the socket of a flow that was
+		// admitted or is reset by the kernel, so bulk data skips the lookups.
+		entry.add(tcpFlag(tcpSYN, 0), goTo(chainAdmit))
+		entry.add(jump(chainJudge))
+		for _, addr := range c.Gateway {
+			admit.add(divertTo(netip.AddrPortFrom(addr, RelayPort)), accept())
+		}
+		admit.add(drop()) // the relay has closed
+	}
+	entry.add(goTo(chainRefuse))
+	return chains
+}
+
+// judge returns the chain that admits what g lists, and returns for anything else.
+// It finds the destination's profile, keeps that in the packet's mark, and looks the port up in it.
+func (c Config) judge(g *generation) *chain {
+	judge := plainChain(chainJudge)
+	admitted := goTo(chainAdmit)
+	proto := expr.Any(&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: unix.NFT_REG32_01})
+	port := expr.Any(&expr.Payload{DestRegister: unix.NFT_REG32_02, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2})
+	if c.Routed {
+		// An admitted flow is stamped with the generation and not judged again while that lasts.
+		// After a Replace its next packet is, in either direction: hence the tracked destination.
+		stamp := native32(g.number)
+		judge.add(compare(&expr.Ct{Key: expr.CtKeyMARK, Register: reg}, expr.CmpOpEq, stamp...), accept())
+		admitted = rule(clause{
+			&expr.Immediate{Register: reg, Data: stamp},
+			&expr.Ct{Key: expr.CtKeyMARK, Register: reg, SourceRegister: true},
+		}, admitted)
+		port = &expr.Ct{Key: expr.CtKeyPROTODST, Register: unix.NFT_REG32_02}
+	}
+
+	for i, f := range families {
+		destination := header(expr.PayloadBaseNetworkHeader, f.dst, f.size)
+		if c.Routed {
+			destination = &expr.Ct{Key: expr.CtKeyDST, Register: reg}
+		}
+		// A later match overwrites an earlier one.
+		for _, profiles := range []*nftables.Set{g.ranges[i], g.singles[i], g.entries[i]} {
+			if profiles != nil {
+				judge.add(f.is(), clause{
+					destination,
+					&expr.Lookup{SourceRegister: reg, DestRegister: reg, IsDestRegSet: true, SetName: profiles.Name, SetID: profiles.ID},
+					&expr.Meta{Key: expr.MetaKeyMARK, Register: reg, SourceRegister: true},
+				})
+			}
+		}
+		if c.Routed {
+			judge.add(f.isPing(), compare(meta(expr.MetaKeyMARK), expr.CmpOpNeq, native32(0)...), admitted)
+		}
+	}
+	judge.add(clause{
+		&expr.Meta{Key: expr.MetaKeyMARK, Register: unix.NFT_REG32_00}, proto, port,
+		&expr.Lookup{SourceRegister: unix.NFT_REG32_00, SetName: g.ports.Name, SetID: g.ports.ID},
+	}, admitted)
+	return judge
+}

@@ -1,0 +1,187 @@
+package gateway
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/firewall"
+	"github.com/egressbox/egressbox/netns"
+	"github.com/egressbox/egressbox/policy"
+)
+
+const (
+	sandboxLinkName = "sandbox0"
+	// sandboxLinkIndex is one that eth0 cannot have, whatever tunnel devices a new namespace gets.
+	sandboxLinkIndex = 1000
+
+	// relayMTU is the largest that a veth takes: the relay ends each flow, so the real path's MTU
+	// does not matter. Routed packets go on as they are, and have the usual size.
+	relayMTU  = 65535
+	routedMTU = 1500
+)
+
+// build makes the network, and leaves the files of the first reply in s.files.
+// It is the critical path of a run's start.
+func (s *server) build() error {
+	if s.mode != policy.NetNone {
+		s.gateway = netns.New() // the kernel works on that while lo is set up
+	}
+	inside, err := netns.OpenLinks()
+	if err != nil {
+		return err
+	}
+	defer inside.Close()
+	if err := inside.LoopbackUp(); err != nil {
+		return err
+	}
+	// The command has no capabilities, yet may ping and listen on any port.
+	if err := s.sysctls("ipv4/ping_group_range", "0 0", "ipv4/ip_unprivileged_port_start", "0"); err != nil {
+		return err
+	}
+	if s.mode == policy.NetNone {
+		return nil
+	}
+	sandbox, err := netns.Open(s.proc)
+	if err != nil {
+		return err
+	}
+	defer sandbox.Close()
+	return s.gateway.Do(func() error { return s.buildGateway(inside, sandbox) })
+}
+
+func (s *server) buildGateway(inside *netns.Links, sandbox *os.File) (err error) {
+	if s.links, err = netns.OpenLinks(); err != nil {
+		return err
+	}
+	mtu := relayMTU
+	if s.mode == policy.NetRouted {
+		mtu = routedMTU
+	}
+	near, err := s.links.AddVeth(netns.Veth{
+		Name: sandboxLinkName, Index: sandboxLinkIndex, MTU: mtu, PeerName: "eth0", PeerNamespace: sandbox,
+	})
+	if err != nil {
+		return err
+	}
+	far, err := inside.Find("eth0")
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(near.Up(), far.Up()); err != nil {
+		return err
+	}
+	if err := s.addFamily(near, far, 0); err != nil {
+		return err
+	}
+	// IPv6 may be missing from the kernel, or disabled for new interfaces.
+	if err := s.addFamily(near, far, 1); err != nil && !errors.Is(err, unix.EOPNOTSUPP) && !errors.Is(err, unix.EACCES) {
+		return err
+	}
+	s.firewall, err = firewall.New(firewall.Config{
+		Routed: s.mode == policy.NetRouted, SandboxLink: sandboxLinkIndex,
+		Sandbox: sandboxAddrs()[:s.families], Gateway: gatewayAddrs()[:s.families], Reserved: reservedRanges(s.mode),
+	})
+	if err != nil {
+		return err
+	}
+	if err := s.openSockets(); err != nil {
+		return err
+	}
+	return errors.Join(near.WaitReady(), far.WaitReady())
+}
+
+// addFamily gives both ends their addresses and routes for IPv4 (0) or IPv6 (1).
+func (s *server) addFamily(near, far *netns.Link, i int) error {
+	gateway, sandbox := gatewayAddrs()[i], sandboxAddrs()[i]
+	if err := near.AddAddr(gateway); err != nil {
+		return err
+	}
+	if err := far.AddAddr(sandbox); err != nil {
+		return err
+	}
+	if err := far.AddRoute(netns.Route{To: everywhere(gateway), Via: gateway}); err != nil {
+		return err
+	}
+	if err := near.AddRoute(netns.Route{To: netip.PrefixFrom(sandbox, sandbox.BitLen()), First: true}); err != nil {
+		return err
+	}
+	if s.mode == policy.NetRelay {
+		if err := near.AddRoute(netns.Route{To: everywhere(gateway), Local: true}); err != nil {
+			return err
+		}
+	}
+	s.families++
+	// With no rate limit on ICMP errors, the thousandth refusal is as quick as the first.
+	if gateway.Is4() {
+		return s.sysctls("ipv4/icmp_ratemask", "0")
+	}
+	return s.sysctls("ipv6/icmp/ratemask", "")
+}
+
+func (s *server) openSockets() error {
+	if err := s.keep(firewall.OpenLog(firewall.Refused)); err != nil {
+		return err
+	}
+	listeners := []netip.AddrPort{netip.AddrPortFrom(Nameserver(), 53)}
+	if s.mode == policy.NetRelay {
+		for _, addr := range gatewayAddrs()[:s.families] {
+			listeners = append(listeners, netip.AddrPortFrom(addr, firewall.RelayPort))
+		}
+	}
+	for _, local := range listeners {
+		for _, proto := range [...]policy.Proto{policy.UDP, policy.TCP} {
+			if err := s.keep(socket{proto: proto, local: local, transparent: local.Port() == firewall.RelayPort}.open()); err != nil {
+				return err
+			}
+		}
+	}
+	if s.mode == policy.NetRouted {
+		return s.keep(netns.Open(s.proc))
+	}
+	return nil
+}
+
+// raiseUplink configures the gateway's end of the link that the supervisor made, and only then
+// lets the gateway forward.
+func (s *server) raiseUplink(addrs []netip.Addr) error {
+	link, err := s.links.Find(UplinkName)
+	if err != nil {
+		return err
+	}
+	if err := link.Up(); err != nil {
+		return err
+	}
+	for _, addr := range addrs {
+		// Without ARP any next hop will do. It keeps the host's neighbour table to one entry.
+		hop, forwarding := netip.AddrFrom4([4]byte{192, 0, 0, 7}), "ipv4/ip_forward"
+		if addr.Is6() {
+			hop, forwarding = netip.MustParseAddr("fe80::1"), "ipv6/conf/all/forwarding"
+		}
+		if err := link.AddAddr(addr); err != nil {
+			return err
+		}
+		if err := link.AddRoute(netns.Route{To: everywhere(addr), Via: hop}); err != nil {
+			return err
+		}
+		if err := s.sysctls(forwarding, "1"); err != nil {
+			return err
+		}
+	}
+	return link.WaitReady()
+}
+
+// sysctls takes names and values in turn.
+func (s *server) sysctls(pairs ...string) error {
+	for ; len(pairs) > 0; pairs = pairs[2:] {
+		if err := netns.Sysctl(s.proc, pairs[0], pairs[1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// everywhere returns the default route's prefix in the family of like.
+func everywhere(like netip.Addr) netip.Prefix { return netip.PrefixFrom(like, 0).Masked() }

@@ -1,0 +1,222 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/firewall"
+	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// dialTimeout bounds a connection to the sandbox's loopback, which is slow only when the server
+// there has stopped accepting.
+const dialTimeout = 30 * time.Second
+
+// A Client is the supervisor's side. It is safe for concurrent use.
+type Client struct {
+	mu   sync.Mutex // one request at a time
+	conn *wire.Conn
+}
+
+// A Listeners is a UDP and a TCP socket on one address.
+type Listeners struct {
+	UDP *net.UDPConn
+	TCP *net.TCPListener
+}
+
+// Sockets are what a gateway starts with. They belong to the caller. With NetNone there are none.
+type Sockets struct {
+	// Refusals is for firewall.ReadLog.
+	Refusals *os.File
+	DNS      Listeners
+	// Relay receives the admitted flows of each address family, in relay mode.
+	Relay []Listeners
+	// Namespace is the gateway's, in routed mode.
+	Namespace *os.File
+}
+
+// Connect waits until Serve has built the network at the other end of conn. It then admits nothing.
+func Connect(conn *wire.Conn, mode policy.NetMode) (*Client, Sockets, error) {
+	c := &Client{conn: conn}
+	files, err := c.receive()
+	if err != nil || mode == policy.NetNone {
+		return c, Sockets{}, err
+	}
+	sockets := Sockets{Refusals: files[0]}
+	if files = files[1:]; mode == policy.NetRouted {
+		sockets.Namespace, files = files[len(files)-1], files[:len(files)-1]
+	}
+	pairs := make([]Listeners, len(files)/2)
+	for i := range pairs {
+		var udpErr, tcpErr error
+		pairs[i].UDP, udpErr = udpConn(files[2*i], nil)
+		pairs[i].TCP, tcpErr = tcpListener(files[2*i+1], nil)
+		err = errors.Join(err, udpErr, tcpErr)
+	}
+	if err != nil {
+		for _, pair := range pairs {
+			pair.Close()
+		}
+		wire.CloseAll([]*os.File{sockets.Refusals, sockets.Namespace})
+		return c, Sockets{}, fmt.Errorf("take over the gateway's sockets: %w", err)
+	}
+	sockets.DNS, sockets.Relay = pairs[0], pairs[1:]
+	return c, sockets, nil
+}
+
+// Close closes the sockets that are set.
+func (l Listeners) Close() {
+	if l.UDP != nil {
+		_ = l.UDP.Close()
+	}
+	if l.TCP != nil {
+		_ = l.TCP.Close()
+	}
+}
+
+func (c *Client) receive() ([]*os.File, error) {
+	var r reply
+	files, err := c.conn.Receive(&r)
+	if err != nil {
+		return nil, fmt.Errorf("lost the sandbox's gateway: %w", err)
+	}
+	if r.Err != nil {
+		wire.CloseAll(files)
+		return nil, r.Err
+	}
+	return files, nil
+}
+
+// call returns the reply's file, if it has one.
+func (c *Client) call(req request) (*os.File, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.conn.Send(req); err != nil {
+		return nil, fmt.Errorf("lost the sandbox's gateway: %w", err)
+	}
+	files, err := c.receive()
+	if len(files) == 0 {
+		return nil, err
+	}
+	return files[0], nil
+}
+
+// Admit is [firewall.Firewall.Admit].
+func (c *Client) Admit(entries []firewall.Entry) error {
+	_, err := c.call(request{Op: opAdmit, Entries: packEntries(entries)})
+	return err
+}
+
+// Replace is [firewall.Firewall.Replace].
+func (c *Client) Replace(spans []policy.Span, entries []firewall.Entry) error {
+	_, err := c.call(request{Op: opReplace, Spans: packSpans(spans), Entries: packEntries(entries)})
+	return err
+}
+
+// RaiseUplink gives the gateway's interface UplinkName its addresses, one for each family that is
+// to be forwarded, and starts forwarding.
+func (c *Client) RaiseUplink(addrs []netip.Addr) error {
+	_, err := c.call(request{Op: opUplink, Addrs: addrs})
+	return err
+}
+
+// LogAdmitted returns a file for firewall.ReadLog that has the flows which routed mode admits.
+func (c *Client) LogAdmitted() (*os.File, error) {
+	return c.call(request{Op: opLogAdmitted})
+}
+
+// ListenInside opens a socket of one protocol in the sandbox's own namespace.
+func (c *Client) ListenInside(proto policy.Proto, local netip.AddrPort) (l Listeners, err error) {
+	file, err := c.call(request{Op: opListen, Proto: proto, Local: local})
+	if proto == policy.TCP {
+		l.TCP, err = tcpListener(file, err)
+	} else {
+		l.UDP, err = udpConn(file, err)
+	}
+	return l, err
+}
+
+// Flow returns a socket that is bound to dst and connected to client, for a datagram that came
+// to one of Sockets.Relay.
+func (c *Client) Flow(dst, client netip.AddrPort) (*net.UDPConn, error) {
+	return udpConn(c.call(request{Op: opFlow, Local: unmap(dst), Remote: unmap(client)}))
+}
+
+// FlowInside is Flow for a socket from ListenInside.
+func (c *Client) FlowInside(dst, client netip.AddrPort) (*net.UDPConn, error) {
+	return udpConn(c.call(request{Op: opFlow, Local: unmap(dst), Remote: unmap(client), Inside: true}))
+}
+
+// InsideAddrs returns the addresses at which DialInside looks for a server, in order.
+func InsideAddrs() []netip.Addr {
+	return append([]netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, sandboxAddrs()...)
+}
+
+// DialInside connects to a server in the sandbox. It returns the first address's error if none answers.
+func (c *Client) DialInside(ctx context.Context, port uint16) (*net.TCPConn, error) {
+	var first error
+	for _, addr := range InsideAddrs() {
+		to := netip.AddrPortFrom(addr, port)
+		// Init only makes the socket. Connecting here keeps a stuck server from stalling init.
+		dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) error {
+			return c.moveInside(raw, to)
+		}}
+		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, to)
+		if err == nil {
+			return conn, nil
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	return nil, first
+}
+
+// moveInside replaces a socket that is about to connect with one of the sandbox's namespace.
+func (c *Client) moveInside(raw syscall.RawConn, to netip.AddrPort) error {
+	inside, err := c.call(request{Op: opSocket, Local: to})
+	if err != nil {
+		return err
+	}
+	defer inside.Close()
+	controlErr := raw.Control(func(fd uintptr) {
+		if err = unix.Dup3(int(inside.Fd()), int(fd), unix.O_CLOEXEC); err == nil {
+			err = unix.SetNonblock(int(fd), true)
+		}
+	})
+	return errors.Join(controlErr, err)
+}
+
+func unmap(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
+
+// udpConn and tcpListener take over a file, or pass on the error that came in its place.
+
+func udpConn(file *os.File, err error) (*net.UDPConn, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	conn, err := net.FilePacketConn(file)
+	udp, _ := conn.(*net.UDPConn)
+	return udp, err
+}
+
+func tcpListener(file *os.File, err error) (*net.TCPListener, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	listener, err := net.FileListener(file)
+	tcp, _ := listener.(*net.TCPListener)
+	return tcp, err
+}

@@ -1,0 +1,105 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/egressbox/egressbox/firewall"
+	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/netns"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// A server is init's side. Its methods run in the sandbox's namespace, unless called through gateway.Do.
+type server struct {
+	mode policy.NetMode
+	proc *os.File
+
+	gateway  *netns.Namespace
+	links    *netns.Links // the gateway's
+	firewall *firewall.Firewall
+	families int // 1, or 2 with IPv6
+
+	files []*os.File // to go with the next reply
+}
+
+// Serve builds the network around the calling process, whose namespace becomes the sandbox's, and
+// then does what a Client asks until conn closes. Errors go to the Client. proc is the root of a
+// writable procfs; Serve uses no other file, so the process may change its root meanwhile.
+//
+// What Serve built ends with the process. Taking it down earlier would only delay the exit.
+func Serve(conn *wire.Conn, mode policy.NetMode, proc *os.File) {
+	s := &server{mode: mode, proc: proc}
+	err := s.build()
+	if s.reply(conn, err) != nil || err != nil || mode == policy.NetNone {
+		return
+	}
+	for {
+		var req request
+		if _, err := conn.Receive(&req); err != nil {
+			return
+		}
+		if s.reply(conn, s.handle(req)) != nil {
+			return
+		}
+	}
+}
+
+func (s *server) reply(conn *wire.Conn, err error) error {
+	files := s.files
+	s.files = nil
+	defer wire.CloseAll(files)
+	return conn.Send(reply{Err: wire.NewError(err)}, files...)
+}
+
+// keep adds a file that was just opened to the next reply.
+func (s *server) keep(file *os.File, err error) error {
+	if err == nil {
+		s.files = append(s.files, file)
+	}
+	return err
+}
+
+func (s *server) handle(req request) error {
+	switch req.Op {
+	case opAdmit:
+		entries, err := unpackEntries(req.Entries)
+		if err != nil {
+			return err
+		}
+		return s.firewall.Admit(entries)
+	case opReplace:
+		return s.replace(req)
+	case opListen:
+		return s.keep(socket{proto: req.Proto, local: req.Local}.open())
+	case opFlow:
+		flow := socket{proto: policy.UDP, local: req.Local, remote: req.Remote, transparent: !req.Inside}
+		if req.Inside {
+			return s.keep(flow.open())
+		}
+		return s.gateway.Do(func() error { return s.keep(flow.open()) })
+	case opSocket:
+		return s.keep(newSocket(policy.TCP, req.Local.Addr()))
+	case opUplink:
+		return s.gateway.Do(func() error { return s.raiseUplink(req.Addrs) })
+	case opLogAdmitted:
+		return s.gateway.Do(func() error { return s.keep(firewall.OpenLog(firewall.Admitted)) })
+	}
+	return fmt.Errorf("unknown gateway operation %d", req.Op)
+}
+
+func (s *server) replace(req request) error {
+	spans, spansErr := unpackSpans(req.Spans)
+	entries, entriesErr := unpackEntries(req.Entries)
+	if err := errors.Join(spansErr, entriesErr); err != nil {
+		return err
+	}
+	if err := s.firewall.Replace(spans, entries); err != nil {
+		return err
+	}
+	if s.mode == policy.NetRouted {
+		abortOutside(spans, entries)
+	}
+	return nil
+}
