@@ -1,0 +1,82 @@
+# shellcheck shell=bash
+# What scripts/test and scripts/bench share: a cache outside the tree, and ways to fill it.
+
+# Not under a home: when root runs the tests, the lab's ordinary user reads from it too.
+cache=/var/tmp/egressbox-test-$(id -u)
+PATH=$PATH:/usr/sbin:/sbin
+umask 022
+
+say() { echo "${0##*/}: $*" >&2; }
+
+die() {
+  say "$@"
+  exit 1
+}
+
+has() { command -v "$1" >/dev/null; }
+
+has go || die "Go is not on PATH; go.mod names the version"
+[ -e "$cache" ] || mkdir "$cache"
+if [ -L "$cache" ] || [ ! -O "$cache" ]; then
+  die "$cache is not yours; have it removed"
+fi
+
+# provide PACKAGE:PROBE...: where PROBE, a program or a path pattern, is absent, install
+# the Debian package as root, or name it. Fails if any is still missing.
+provide() {
+  local entry missing=()
+  for entry; do
+    has "${entry#*:}" || compgen -G "${entry#*:}" >/dev/null || missing+=("${entry%%:*}")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  if [ "$(id -u)" = 0 ] && has apt-get; then
+    say "installing ${missing[*]}"
+    apt_install "${missing[@]}" && return
+  fi
+  say "missing; on Debian or Ubuntu: sudo apt-get install ${missing[*]}"
+  return 1
+}
+
+# The tests start their own servers, so a package's must start neither now nor at boot.
+apt_install() (
+  policy=/usr/sbin/policy-rc.d
+  if [ ! -e $policy ]; then
+    trap 'rm -f $policy' EXIT
+    printf '#!/bin/sh\nexit 101\n' >$policy
+    chmod +x $policy
+  fi
+  export DEBIAN_FRONTEND=noninteractive
+  log=$cache/apt.log
+  apt-get update >"$log" 2>&1 || say "apt-get update failed; trying the lists at hand"
+  apt-get install -y --no-install-recommends "$@" >>"$log" 2>&1 || {
+    tail "$log" >&2
+    exit 1
+  }
+  has systemctl || exit 0
+  for package; do
+    case $package in
+    nginx-light) systemctl disable nginx.service ;;
+    openssh-server) systemctl disable ssh.service ssh.socket ;;
+    esac >>"$log" 2>&1 || say "could not disable the service of $package; see $log"
+  done
+)
+
+# venv DIR REQUIREMENT...: make a virtual environment, unless DIR holds just that already.
+# It uses the system's interpreter, which every user can run.
+venv() {
+  local dir=$1
+  shift
+  if [ "$(cat "$dir/requirements" 2>/dev/null)" = "$*" ] && "$dir/bin/python" -c ''; then
+    return
+  fi
+  say "installing $* into $dir"
+  /usr/bin/python3 -m venv --clear "$dir" &&
+    "$dir/bin/pip" install --quiet --disable-pip-version-check "$@" &&
+    echo "$*" >"$dir/requirements"
+}
+
+# test_venv provides the environment that box.Venv returns. Upper bounds only keep out a
+# new major version; the oldest supported Python needs older releases than the newest.
+test_venv() {
+  venv "$cache/venv" 'requests<3' 'httpx[http2]<1' 'numpy<3' 'openai<4' 'anthropic<3'
+}
