@@ -79,11 +79,11 @@ func TestStatusAndReload(t *testing.T) {
 
 func TestBadNames(t *testing.T) {
 	private(t)
-	for _, name := range []string{"", ".", "..", "a/b", "-a", "a b", "a\x1b", "é", strings.Repeat("a", maxName+1)} {
+	for _, name := range []string{".", "..", "a/b", "-a", "a b", "a\x1b", "é", strings.Repeat("a", 65)} {
 		_, err := Listen(name)
-		wantError(t, err, "is not a run's name")
+		wantError(t, err, "cannot name a run")
 	}
-	serve(t, strings.Repeat("a", maxName), &fakeRun{})
+	serve(t, strings.Repeat("a", 64), &fakeRun{})
 }
 
 func TestOneOfManyRacersGetsAKilledRunsName(t *testing.T) {

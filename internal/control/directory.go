@@ -10,27 +10,24 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/policy"
 )
 
 const (
 	suffix = ".sock"
-	// maxName leaves room in a socket address, which holds 108 bytes.
-	maxName = 64
 	// maxEntries bounds the work that a directory stuffed with files can cause.
 	maxEntries = 10_000
 	// lockPatience is far more than the honest holder of a directory's lock needs.
 	lockPatience = 5 * time.Second
 )
 
-// checkName refuses a name that is not safe as a file name and on a terminal.
+// checkName refuses what --name would. A name that passes is safe as a file
+// name and on a terminal, and fits a socket address.
 func checkName(name string) error {
-	odd := func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("._-", r)
-	}
-	if name == "" || len(name) > maxName || name[0] == '.' || name[0] == '-' || strings.ContainsFunc(name, odd) {
-		return fmt.Errorf("%q is not a run's name; use up to %d letters, digits, '.', '_' and '-', not starting with '.' or '-'", name, maxName)
-	}
-	return nil
+	settings := policy.Settings()
+	i := slices.IndexFunc(settings, func(s policy.Setting) bool { return s.Key == "name" })
+	return settings[i].Set(&policy.Config{}, name, nil)
 }
 
 // ownPaths lists where the runs of uid keep their sockets, best first. All are

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/control"
+)
+
+// defaultGrace is how many seconds a stopped command has to save its work; as with Docker.
+const defaultGrace = 10
+
+// maxCommandColumn keeps a row of ps short. --json has the rest.
+const maxCommandColumn = 60
+
+func init() { subcommands = append(subcommands, newPSCommand, newReloadCommand, newStopCommand) }
+
+func newPSCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "ps [--json]",
+		Short: "list the runs that have a --name",
+		Long: `List your runs that have a --name; for root, everyone's and the systemd units'.
+FLOWS is open/total. UP and DOWN are the bytes sent and received.`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("ps takes no argument, but got %q; it lists all named runs", args[0])
+			}
+			if asJSON {
+				return json.NewEncoder(cmd.OutOrStdout()).Encode(control.List())
+			}
+			return printRuns(cmd.OutOrStdout(), control.List())
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	return cmd
+}
+
+func newReloadCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "reload [UID/]NAME",
+		Short: "apply a named run's edited network rules",
+		Long: `Have a run read its policy, list and preset files again, swap its network rules,
+and cut the flows that are no longer allowed. If a file is bad, or a setting has
+changed that needs a restart, the old policy stays and the exit status is 125.`,
+		ValidArgsFunction: completeRunNames,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return needsOneName(cmd)
+			}
+			return control.Reload(args[0])
+		},
+	}
+}
+
+func newStopCommand() *cobra.Command {
+	var grace uint32
+	cmd := &cobra.Command{
+		Use:   "stop [--grace SECONDS] [UID/]NAME",
+		Short: "end a named run",
+		Long: `Send SIGTERM to a run's command, kill its whole tree if it outlasts the grace,
+and wait until the run is over.`,
+		ValidArgsFunction: completeRunNames,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return needsOneName(cmd)
+			}
+			return control.Stop(args[0], time.Duration(grace)*time.Second)
+		},
+	}
+	cmd.Flags().Uint32Var(&grace, "grace", defaultGrace, "how many `seconds` the command has to end by itself")
+	return cmd
+}
+
+func needsOneName(cmd *cobra.Command) error {
+	return fmt.Errorf("%s takes the name of one run; egressbox ps lists them", cmd.Name())
+}
+
+func completeRunNames(_ *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if len(args) == 0 {
+		for _, run := range control.List() {
+			names = append(names, run.Name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func printRuns(out io.Writer, runs []control.Run) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	rows := "NAME\tUID\tPID\tAGE\tFLOWS\tUP\tDOWN\tREFUSALS\tCOMMAND\n"
+	for _, r := range runs {
+		if r.Error != "" {
+			rows += fmt.Sprintf("%s\t%d\t%d\t-\t-\t-\t-\t-\t(%s)\n", r.Name, r.UID, r.PID, audit.Escape(r.Error))
+			continue
+		}
+		command := []rune(audit.Escape(strings.Join(r.Command, " ")))
+		if len(command) > maxCommandColumn {
+			command = append(command[:maxCommandColumn-3], []rune("...")...)
+		}
+		rows += fmt.Sprintf("%s\t%d\t%d\t%s\t%d/%d\t%s\t%s\t%d\t%s\n", r.Name, r.UID, r.PID, roughAge(time.Since(r.Started)),
+			r.OpenFlows, r.Flows, roughSize(r.BytesUp), roughSize(r.BytesDown), r.Refusals, string(command))
+	}
+	if _, err := io.WriteString(table, rows); err != nil {
+		return err
+	}
+	return table.Flush()
+}
+
+// roughAge gives d in the largest unit of which it has at least two.
+func roughAge(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch {
+	case d >= 2*day:
+		return fmt.Sprintf("%dd", d/day)
+	case d >= 2*time.Hour:
+		return fmt.Sprintf("%dh", d/time.Hour)
+	case d >= 2*time.Minute:
+		return fmt.Sprintf("%dm", d/time.Minute)
+	}
+	return fmt.Sprintf("%ds", max(d, 0)/time.Second)
+}
+
+func roughSize(bytes int64) string {
+	size, text := float64(bytes), fmt.Sprintf("%dB", bytes)
+	for _, unit := range "KMGTPE" {
+		if size /= 1024; size >= 1 {
+			text = fmt.Sprintf("%.1f%c", size, unit)
+		}
+	}
+	return text
+}
