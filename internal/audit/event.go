@@ -53,6 +53,19 @@ type Event struct {
 	BytesDown int64
 	Count     int64 // how many like events this one stands for; zero means one
 	ExitCode  int
+
+	Detail *Detail // never logged
+}
+
+// Detail is what learning a policy needs to know beyond the log's fields.
+type Detail struct {
+	// On an allowed DNS event:
+	Answer  []netip.Addr // the addresses that the client was given, stand-ins included
+	Missing bool         // the name does not exist, or the lookup failed
+
+	// On the Close event of an outgoing flow:
+	Names  []string // each TLS server name or Host that the client presented, without port
+	Opaque bool     // a plain rule by name would have refused the flow: it needs tcp://
 }
 
 func (e *Event) weight() int64 { return max(e.Count, 1) }

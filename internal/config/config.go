@@ -13,12 +13,8 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-const (
-	// maxRules keeps a mistaken file from costing seconds and gigabytes.
-	maxRules = 250_000
-	// maxFiles is far more than a policy is made of, and ends any chain of includes.
-	maxFiles = 256
-)
+// maxFiles is far more than a policy is made of, and ends any chain of includes.
+const maxFiles = 256
 
 // A Loader holds where a policy comes from, from the weakest layer to the
 // strongest. Each layer adds to the lists of those before it, and overrides
@@ -112,8 +108,8 @@ func (b *build) set(v policy.Value, locate policy.Locate) error {
 	default:
 		err = b.settings[i].Set(&b.config, v.Text, locate)
 	}
-	if err == nil && len(b.config.Allow)+len(b.config.Deny) > maxRules {
-		err = fmt.Errorf("more than %d rules; cover many names with a wildcard, or many addresses with a range", maxRules)
+	if err == nil && len(b.config.Allow)+len(b.config.Deny) > policy.MaxRules {
+		err = fmt.Errorf("more than %d rules; cover many names with a wildcard, or many addresses with a range", policy.MaxRules)
 	}
 	if err == nil {
 		if b.Seen != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/egressbox/egressbox/internal/privilege"
 )
 
-// maxFileSize holds maxRules ordinary rules, even as UTF-16.
+// maxFileSize holds policy.MaxRules ordinary rules, even as UTF-16.
 const maxFileSize = 32 << 20
 
 // read returns a file's contents, and its identity unless it is a stream: a
