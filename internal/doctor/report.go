@@ -1,0 +1,75 @@
+package doctor
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Probe tries one real operation.
+type Probe struct {
+	Name string
+	// Try returns what it found, or why the operation failed.
+	Try func() (string, error)
+	// Without says what is lost if the probe fails, and how to get it. It is empty
+	// for a probe that a default run depends on.
+	Without string
+}
+
+// HostProbes returns the probes that need no sandbox.
+func HostProbes() []Probe {
+	h := thisHost()
+	return []Probe{
+		{Name: "kernel", Try: func() (string, error) {
+			if h.oldKernel() {
+				return "", fmt.Errorf("version check: %w", unix.EOPNOTSUPP)
+			}
+			return "Linux " + h.release, nil
+		}},
+		{Name: "user namespaces", Try: func() (string, error) { return "can be created", h.userNamespace() }},
+		{Name: "Landlock", Try: landlockVersion, Without: "files are guarded by mounts alone; " +
+			"for the second layer, add landlock to the kernel's lsm= parameter"},
+	}
+}
+
+func landlockVersion() (string, error) {
+	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	if errno != 0 {
+		return "", errno
+	}
+	return fmt.Sprint("version ", version), nil
+}
+
+// Report tries the probes in order, writes a line on each, and reports whether a default
+// run would work. Probes after a required one that failed depend on it, and are skipped.
+func Report(w io.Writer, probes []Probe) bool {
+	line := func(verdict, name, text string) {
+		_, _ = fmt.Fprintf(w, "%-8s%-18s%s\n", verdict, name, strings.ReplaceAll(text, "\n", "; "))
+	}
+	works := true
+	for _, p := range probes {
+		if !works {
+			line("skipped", p.Name, "needs the above")
+			continue
+		}
+		found, err := p.Try()
+		if err == nil {
+			line("ok", p.Name, found)
+			continue
+		}
+		verdict := "warning"
+		if p.Without == "" {
+			verdict, works = "FAILED", false
+		}
+		line(verdict, p.Name, err.Error())
+		// The error of a failed start may carry its remedy already.
+		for _, advice := range []string{Remedy(err), p.Without} {
+			if !strings.Contains(err.Error(), advice) {
+				line("", "", advice)
+			}
+		}
+	}
+	return works
+}
