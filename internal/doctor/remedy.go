@@ -131,4 +131,4 @@ func moduleRemedy(f failure) string {
 	return ""
 }
 
-const nftModules = "nf_tables nft_tproxy nft_socket nft_reject_inet nft_log nfnetlink_log"
+const nftModules = "nf_tables nft_ct nft_tproxy nft_reject_inet nft_log nfnetlink_log"
