@@ -19,6 +19,9 @@ func (p *Policy) reaching(rules []*Rule, d Dest) []*Rule {
 func (p *Policy) reaches(r *Rule, d Dest, in addrRange) bool {
 	switch in.scope {
 	case scopePublic, scopePrivate:
+		if r.kind == hostAddress && p.guardOwn && !r.prefix.IsSingleIP() {
+			return !p.isOwn(d.Addr)
+		}
 		if r.kind != hostWildcard && r.kind != hostAny {
 			return true
 		}
@@ -27,7 +30,7 @@ func (p *Policy) reaches(r *Rule, d Dest, in addrRange) bool {
 	case scopeLoopback:
 		return r.isLoopback() || r.kind == hostExact && d.HostsFile && r != p.learnName
 	case scopeGuarded:
-		return r.kind == hostAddress && prefixWithin(r.prefix, in.prefix)
+		return r.kind == hostAddress && prefixWithin(r.prefix, in.prefix) && (r.prefix.IsSingleIP() || !p.guardOwn || !p.isOwn(d.Addr))
 	default:
 		return false
 	}
@@ -62,7 +65,7 @@ func (p *Policy) refusal(d Dest, stopped *Rule) Decision {
 		return Decision{Reason: is + ", which needs a rule of its own", Fix: allowFlag(byAddr)}
 	case stopped == nil || stopped == p.learnAny:
 	case p.isOwn(d.Addr):
-		plain.Reason = fmt.Sprintf("%s is this host's own address, which a wildcard does not reach", d.Addr)
+		plain.Reason = fmt.Sprintf("%s is this host's own address, which needs a rule of its own", d.Addr)
 	default:
 		plain.Reason = is + ", which a wildcard does not reach"
 		if in.scope == scopePrivate {

@@ -18,6 +18,7 @@ type Policy struct {
 	loopback            []*Rule // the allow rules that lead to the host's loopback
 	httpHosts           []string
 	ownAddrs            func() []netip.Addr
+	guardOwn            bool
 	learnName, learnAny *Rule // set while learning
 }
 
@@ -117,6 +118,14 @@ func (p *Policy) checkNotPointless(r *Rule) error {
 func (p *Policy) WithOwnAddrs(own func() []netip.Addr) *Policy {
 	q := *p
 	q.ownAddrs = own
+	return &q
+}
+
+// GuardingOwnAddrs returns a policy in which an address range does not reach the host's own addresses either:
+// only an exact name or a rule for that one address does.
+func (p *Policy) GuardingOwnAddrs() *Policy {
+	q := *p
+	q.guardOwn = true
 	return &q
 }
 
