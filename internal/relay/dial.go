@@ -1,0 +1,128 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/egressbox/egressbox/internal/gate"
+)
+
+const (
+	// dialTimeout stands in for the client's own: its connect has already succeeded.
+	dialTimeout = 30 * time.Second
+	// dialStagger is the head start of each address over the next (RFC 8305).
+	dialStagger = 250 * time.Millisecond
+	// maxDialAddrs bounds the sockets that one flow can have connecting.
+	maxDialAddrs = 8
+
+	// The client's keep-alives end at the relay, so ours must hold NAT entries
+	// open. A peer is given up only after it has been silent for ten minutes.
+	keepAliveEvery = 30 * time.Second
+	keepAliveCount = 20
+)
+
+var errNoAddress = errors.New("it has no usable address")
+
+// dial connects to what the verdict names, and to nothing else.
+func (r *Relay) dial(ctx context.Context, v gate.Verdict, port uint16) (*end, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	proxy := r.opts.Proxy
+	one := func(addr netip.Addr) (*end, error) {
+		if proxy.carriesAddr(v.Name, addr) {
+			return proxy.connect(ctx, addr.String(), port)
+		}
+		return dialTCP(ctx, netip.AddrPortFrom(addr, port).String())
+	}
+	switch {
+	case v.ViaProxy && proxy != nil:
+		return proxy.connect(ctx, string(v.Name), port)
+	case len(v.Dial) == 0:
+		return nil, errNoAddress
+	case len(v.Dial) == 1:
+		return one(v.Dial[0])
+	}
+	return race(ctx, v.Dial[:min(len(v.Dial), maxDialAddrs)], one)
+}
+
+// race starts the next address when the last has failed or had its head start.
+// It returns the first connection, or else the first error. The caller ends the
+// other attempts by cancelling ctx.
+func race(ctx context.Context, addrs []netip.Addr, dial func(netip.Addr) (*end, error)) (*end, error) {
+	type result struct {
+		end *end
+		err error
+	}
+	results := make(chan result)
+	returned := make(chan struct{})
+	defer close(returned)
+	stagger := time.NewTimer(dialStagger)
+	defer stagger.Stop()
+	var first error
+	for running := 0; running > 0 || len(addrs) > 0; {
+		var next <-chan time.Time
+		if len(addrs) > 0 {
+			go func(addr netip.Addr) {
+				e, err := dial(addr)
+				select {
+				case results <- result{e, err}:
+				case <-returned:
+					if err == nil {
+						e.reset()
+					}
+				}
+			}(addrs[0])
+			addrs, running, next = addrs[1:], running+1, stagger.C
+			stagger.Reset(dialStagger)
+		}
+		select {
+		case got := <-results:
+			if got.err == nil {
+				return got.end, nil
+			}
+			first, running = cmp.Or(first, got.err), running-1
+		case <-next:
+		case <-ctx.Done():
+			return nil, cmp.Or(first, ctx.Err())
+		}
+	}
+	return nil, first
+}
+
+func dialTCP(ctx context.Context, addr string) (*end, error) {
+	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{
+		Enable: true, Idle: keepAliveEvery, Interval: keepAliveEvery, Count: keepAliveCount,
+	}}
+	c, err := dialer.DialContext(ctx, "tcp", addr)
+	if err != nil {
+		return nil, cause(err)
+	}
+	return newEnd(c.(*net.TCPConn)), nil
+}
+
+// cause strips the operation and addresses that package net puts around an error.
+func cause(err error) error {
+	if op, ok := err.(*net.OpError); ok { //nolint:errorlint // only the outermost layer is noise
+		err = op.Err
+	}
+	if call, ok := err.(*os.SyscallError); ok { //nolint:errorlint // likewise
+		err = call.Err
+	}
+	return err
+}
+
+// unreachable tells people of an allowed destination that did not answer. The
+// client alone cannot: it sees a connection that is accepted and then reset.
+func (r *Relay) unreachable(dest string, err error) {
+	text := fmt.Sprintf("%s is allowed, but could not be reached: %v", dest, cause(err))
+	if r.opts.Proxy == nil && proxyVariable(os.Getenv) != "" {
+		text += "; HTTPS_PROXY is set, so you may need --proxy env"
+	}
+	r.opts.Recorder.Notice("unreachable "+dest, text)
+}

@@ -1,0 +1,93 @@
+package relay
+
+import (
+	"crypto/tls"
+	"net"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxFlushPoll bounds the pause between looks at a draining send queue. The
+// kernel has no event for "everything was sent".
+const maxFlushPoll = 50 * time.Millisecond
+
+// An end is one of the two connections of a flow.
+type end struct {
+	tcp *net.TCPConn
+	raw syscall.RawConn
+	tls *tls.Conn // set if the bytes travel inside TLS, to an https:// proxy
+}
+
+func newEnd(c *net.TCPConn) *end {
+	raw, _ := c.SyscallConn() // fails only for a nil connection
+	return &end{tcp: c, raw: raw}
+}
+
+func (e *end) conn() net.Conn {
+	if e.tls != nil {
+		return e.tls
+	}
+	return e.tcp
+}
+
+func (e *end) closeWrite() error {
+	if e.tls != nil {
+		if err := e.tls.CloseWrite(); err != nil {
+			return err
+		}
+	}
+	return e.tcp.CloseWrite()
+}
+
+// reset closes the connection so that its peer sees an error, not an orderly end.
+func (e *end) reset() {
+	_ = e.tcp.SetLinger(0) // fails only if already closed
+	e.tcp.Close()
+}
+
+// unsent returns how many written bytes have yet to leave the kernel.
+func (e *end) unsent() (n int) {
+	_ = e.raw.Control(func(fd uintptr) {
+		// A connection that was reset keeps its count, and will never send.
+		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && info.State != unix.BPF_TCP_CLOSE {
+			n = int(info.Notsent_bytes)
+		}
+	})
+	return n
+}
+
+// flush waits for unsent bytes to leave, since a reset would discard them. It
+// gives up when none has left for the time of stall, or the connection is closed.
+func (e *end) flush(stall time.Duration) {
+	pause, moved := time.Millisecond, time.Now()
+	for left := e.unsent(); left > 0 && time.Since(moved) < stall; pause = min(2*pause, maxFlushPoll) {
+		time.Sleep(pause)
+		if now := e.unsent(); now != left {
+			left, moved = now, time.Now()
+		}
+	}
+}
+
+// awaitError blocks, once the peer has stopped sending, until the connection
+// fails or is closed. That is how a peer that has gone altogether is noticed.
+func (e *end) awaitError() (failed bool) {
+	return e.raw.Read(func(fd uintptr) bool {
+		errno, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_ERROR)
+		return err != nil || errno != 0
+	}) == nil
+}
+
+// readable reports whether a read or accept on c would return at once.
+func readable(c syscall.Conn) (ready bool) {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return false
+	}
+	_ = raw.Control(func(fd uintptr) {
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		ready = err == nil && n > 0
+	})
+	return ready
+}

@@ -1,0 +1,120 @@
+package relay
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/egressbox/egressbox/internal/gate"
+)
+
+// An Interceptor terminates the flows whose requests must be read.
+type Interceptor interface {
+	// HasSecret reports whether TLS to host must go to Serve, HTTP rules or not.
+	HasSecret(host string) bool
+	// Serve returns when the flow is over. An error means that it was refused.
+	Serve(ctx context.Context, flow Intercepted) error
+}
+
+// Intercepted is a flow that the relay has admitted and handed over.
+type Intercepted struct {
+	Client net.Conn // reads from the client's first byte
+	Host   string   // the canonical name that the client presented, or else the address of Dst
+	Dst    netip.AddrPort
+	TLS    bool
+	// Dial connects to the vetted far side, within the upload budget.
+	Dial func(context.Context) (net.Conn, error)
+}
+
+// A handover stops the pump at a name whose requests must be read.
+type handover struct {
+	verdict gate.Verdict
+	host    string
+	tls     bool
+}
+
+func (*handover) Error() string { return "intercepted" }
+
+func (s *stream) handOver(h *handover) {
+	s.detach(time.Now())
+	s.announce()
+	// The connection made in advance serves the first request, if it is untouched.
+	var spare atomic.Pointer[end]
+	if s.up.Load() == 0 && s.down.Load() == 0 && h.verdict.Name == s.verdict.Name {
+		spare.Store(s.outside)
+	} else {
+		s.outside.reset()
+	}
+	dial := func(ctx context.Context) (net.Conn, error) {
+		far := spare.Swap(nil)
+		if far != nil && readable(far.tcp) { // the server has tired of waiting
+			far.reset()
+			far = nil
+		}
+		if far == nil {
+			var err error
+			if far, err = s.relay.dial(ctx, h.verdict, s.dst.Port()); err != nil {
+				return nil, err
+			}
+		}
+		return &metered{Conn: far.conn(), flow: s.flow, disarm: context.AfterFunc(s.ctx, far.reset)}, nil
+	}
+	err := s.relay.opts.Intercept.Serve(s.ctx, Intercepted{
+		Client: &replayed{Conn: s.inside.tcp, first: s.check.Refused()},
+		Host:   h.host, Dst: s.dst, TLS: h.tls, Dial: dial,
+	})
+	if err != nil {
+		s.refuse(&refusal{reason: err.Error()})
+	}
+	if unused := spare.Swap(nil); unused != nil {
+		unused.tcp.Close()
+	}
+}
+
+// replayed is a connection whose first bytes were already read.
+type replayed struct {
+	net.Conn
+	first []byte
+}
+
+func (c *replayed) Read(p []byte) (int, error) {
+	if len(c.first) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.first)
+	c.first = c.first[n:]
+	return n, nil
+}
+
+// CloseWrite lets net/http end a response before it drops an unread request body.
+func (c *replayed) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }
+
+// metered is a connection to the far side that counts towards its flow.
+type metered struct {
+	net.Conn
+	flow   *flow
+	disarm func() bool
+}
+
+func (c *metered) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.flow.charge(false, n)
+	return n, err
+}
+
+func (c *metered) Write(p []byte) (int, error) {
+	granted := c.flow.charge(true, len(p))
+	n, err := c.Conn.Write(p[:granted])
+	if granted < len(p) {
+		c.flow.relay.overdrawn()
+		return n, errBudget
+	}
+	return n, err
+}
+
+func (c *metered) Close() error {
+	c.disarm()
+	return c.Conn.Close()
+}

@@ -1,0 +1,243 @@
+package relay
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/egressbox/egressbox/internal/gate"
+	"github.com/egressbox/egressbox/internal/relay/namecheck"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// maxClaims bounds the names remembered of one flow. A reload cuts a flow that
+// has presented that many, since it cannot judge them all again.
+const maxClaims = 8
+
+func denied(v gate.Verdict) *refusal {
+	return &refusal{host: string(v.Name), rule: v.Rule, reason: v.Reason, fix: v.Fix}
+}
+
+// admit judges the flow before any byte of it is read, and records a refusal.
+func (f *flow) admit() bool {
+	r := f.relay
+	f.unhold = r.opts.Gate.Hold(f.dst.Addr())
+	f.mu.Lock()
+	v := r.opts.Gate.Flow(f.dst, f.proto)
+	f.verdict, f.admitted = v, v.Allow
+	f.connect.Host, f.connect.Rule = string(v.Name), v.Rule
+	if mode, checked := f.scrutiny(v); checked {
+		f.mode, f.check = mode, namecheck.New(mode, f.judge)
+	}
+	f.mu.Unlock()
+	switch {
+	case !v.Allow:
+		f.refuse(denied(v))
+	case f.proto == policy.UDP && (v.ViaProxy || len(v.Dial) > 0 && r.opts.Proxy.carriesAddr(v.Name, v.Dial[0])):
+		f.refuse(&refusal{reason: "UDP cannot go through the proxy; to send it directly, list the host in NO_PROXY and use --proxy env"})
+	default:
+		return true
+	}
+	return false
+}
+
+// scrutiny says whether and how closely a flow's bytes are read (promise 4).
+func (f *flow) scrutiny(v gate.Verdict) (mode namecheck.Mode, checked bool) {
+	web := f.dst.Port() == 80 || f.dst.Port() == 443
+	// A host with a secret may be behind any address, so names are read then too.
+	mayHaveSecret := f.relay.opts.Intercept != nil && !strings.HasPrefix(strings.ToLower(v.Rule), "tcp://")
+	switch {
+	case f.proto != policy.TCP:
+		return 0, false
+	case v.Intercept, web && v.Check == policy.CheckName:
+		return namecheck.Strict, true
+	case v.Check == policy.CheckNone && !mayHaveSecret:
+		return 0, false
+	case web:
+		return namecheck.Wary, true
+	}
+	return namecheck.Lenient, true
+}
+
+// judge decides on one name that the client presents.
+func (f *flow) judge(claim namecheck.Claim) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	v, why := f.decide(claim, f.mode, f.verdict)
+	if why != nil {
+		return why
+	}
+	first := len(f.claims) == 0
+	if len(f.claims) < maxClaims && !slices.Contains(f.claims, claim) {
+		f.claims = append(f.claims, claim)
+	}
+	if first {
+		f.connect.Host, f.connect.Rule = string(v.Name), v.Rule
+	}
+	switch {
+	case !f.mustIntercept(claim, v):
+		return nil
+	case f.relay.opts.Intercept == nil:
+		return &refusal{host: string(v.Name), reason: "HTTP rules that were added by a reload need a restart"}
+	case !first:
+		return &refusal{host: string(v.Name), reason: "requests to this host are inspected, so they cannot share a connection that began with another name"}
+	}
+	f.intercepted = true
+	return &handover{verdict: v, host: f.presented(claim), tls: claim.Protocol == namecheck.TLS}
+}
+
+// decide judges a name on a flow that was admitted as it says.
+func (f *flow) decide(claim namecheck.Claim, mode namecheck.Mode, admitted gate.Verdict) (gate.Verdict, *refusal) {
+	g := f.relay.opts.Gate
+	if claim.Host == "" && mode == namecheck.Lenient {
+		return admitted, nil // databases and brokers often name no server
+	}
+	v := g.Named(f.dst, claim.Host)
+	switch {
+	case !v.Allow && claim.Host == "" && v.Rule == "" && claim.Protocol == namecheck.TLS:
+		return v, f.unreadable("its TLS hello names no server")
+	case !v.Allow && claim.Host == "" && v.Rule == "":
+		return v, f.unreadable("its HTTP request has no Host")
+	case !v.Allow:
+		return v, denied(v)
+	case claim.Port == 0:
+		return v, nil
+	}
+	// The target of a CONNECT is a destination in its own right.
+	target, err := policy.ParseDest(joinHostPort(claim.Host, claim.Port))
+	if err != nil {
+		return v, f.unreadable("the target of its CONNECT is malformed")
+	}
+	switch d := g.Policy().Decide(target); {
+	case d.Intercept:
+		return v, &refusal{host: claim.Host, port: claim.Port, reason: "HTTP rules cannot be applied inside a CONNECT tunnel"}
+	case !d.Allow && (d.Rule != "" || admitted.Check == policy.CheckName):
+		return v, &refusal{host: claim.Host, port: claim.Port, rule: d.Rule, reason: d.Reason, fix: d.Fix}
+	}
+	return v, nil
+}
+
+func (f *flow) mustIntercept(claim namecheck.Claim, v gate.Verdict) bool {
+	interceptor := f.relay.opts.Intercept
+	return v.Intercept || interceptor != nil && claim.Protocol == namecheck.TLS && interceptor.HasSecret(f.presented(claim))
+}
+
+// presented returns the claim's canonical name, or the flow's address if it has none.
+func (f *flow) presented(claim namecheck.Claim) string {
+	if name, err := policy.ParseName(claim.Host); err == nil {
+		return string(name)
+	}
+	return f.dst.Addr().String()
+}
+
+// unreadable refuses a flow whose names cannot be told.
+func (f *flow) unreadable(what string) *refusal {
+	if f.verdict.Intercept {
+		return &refusal{reason: "HTTP rules apply to this host, and " + what}
+	}
+	rule := "tcp://" + f.destination()
+	if strings.Contains(rule, "[") {
+		rule = "'" + rule + "'"
+	}
+	return &refusal{reason: "the name on this connection cannot be checked: " + what, fix: "--allow " + rule}
+}
+
+// inspect returns those of the bytes just read that may pass.
+func (f *flow) inspect(up bool, data []byte) (cleared []byte, err error) {
+	switch {
+	case f.check == nil:
+		if up && f.up.Load() == 0 {
+			f.glance(data)
+		}
+		return data, nil
+	case up:
+		data, err = f.check.FromClient(data)
+	default:
+		f.check.FromServer(data)
+	}
+	switch err.(type) { //nolint:errorlint // FromClient returns the judge's errors as they are
+	case nil:
+	case *refusal, *handover:
+		return data, err
+	default:
+		return data, f.unreadable(err.Error())
+	}
+	held := int64(f.check.Held())
+	if grown := held - f.held.Swap(held); grown != 0 && f.relay.held.Add(grown) > maxHeldBytes && grown > 0 {
+		return data, &refusal{reason: "the command has too many unfinished request heads and TLS hellos"}
+	}
+	return data, nil
+}
+
+// ended judges an orderly end of one direction.
+func (f *flow) ended(up bool) error {
+	if up && f.check != nil {
+		if err := f.check.End(); err != nil {
+			return f.unreadable(err.Error())
+		}
+	}
+	return nil
+}
+
+// glance notes what an unchecked flow begins with, so that a reload which
+// brings in a name check need not cut it.
+func (f *flow) glance(first []byte) {
+	var claims []namecheck.Claim
+	check := namecheck.New(namecheck.Wary, func(claim namecheck.Claim) error {
+		claims = append(claims, claim)
+		return nil
+	})
+	_, err := check.FromClient(bytes.Clone(first[:min(len(first), spliceFrom)]))
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case err != nil:
+	case check.Protocol() == namecheck.TLS && len(claims) > 0:
+		f.claims, f.glanced = claims, true
+	case check.Unseen(true) == math.MaxInt64:
+		f.glanced = true // neither TLS nor HTTP, whose later requests would go unread
+	}
+}
+
+// recheck cuts the flow unless the present policy allows all that it has done.
+func (f *flow) recheck() {
+	f.mu.Lock()
+	var why *refusal
+	if f.admitted {
+		why = f.objection()
+	}
+	f.mu.Unlock()
+	if why != nil {
+		f.refuse(why)
+		f.cancel()
+	}
+}
+
+func (f *flow) objection() *refusal {
+	v := f.relay.opts.Gate.Flow(f.dst, f.proto)
+	if !v.Allow {
+		return denied(v)
+	}
+	mode, checked := f.scrutiny(v)
+	if !checked {
+		return nil
+	}
+	stricter := &refusal{reason: "the new policy checks this connection more closely than it was checked"}
+	switch {
+	case f.check == nil && !f.glanced, len(f.claims) == maxClaims:
+		return stricter
+	case len(f.claims) == 0 && mode == namecheck.Strict && (f.check == nil || f.mode != mode):
+		return stricter
+	}
+	for _, claim := range f.claims {
+		named, why := f.decide(claim, mode, v)
+		if why != nil {
+			return why
+		}
+		if named.Intercept && !f.intercepted {
+			return stricter
+		}
+	}
+	return nil
+}

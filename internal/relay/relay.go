@@ -1,0 +1,165 @@
+// Package relay carries the flows that the firewall admitted to ordinary host
+// sockets. It asks the gate about each flow before any byte moves, checks the
+// names that the client presents (promise 4), and otherwise stays out of the
+// way (promise 7).
+//
+//	tcp.go     accepts a flow, and publishes ports
+//	judge.go   decides: the flow, each name on it, and again after a reload
+//	dial.go    reaches the far side, through proxy.go if there is a proxy
+//	stream.go  runs a flow's two pumps (pump.go), and ends it
+//	udp.go     does all that for datagrams
+package relay
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/gate"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// These caps bound the supervisor's memory, whatever the command does.
+const (
+	maxTCPFlows  = 8192
+	maxUDPFlows  = 1024
+	maxHeldBytes = 16 << 20 // in unfinished request heads and TLS hellos
+
+	// reservedFiles are left for lookups, pipes and the rest of the supervisor.
+	reservedFiles = 256
+)
+
+// Bounds on delivering what the command sent just before it ended.
+const (
+	drainStall   = 2 * time.Second // with no byte moving
+	drainTimeout = 10 * time.Second
+)
+
+// Options configures a Relay.
+type Options struct {
+	Gate      *gate.Gate
+	Recorder  *audit.Recorder
+	MaxUpload int64       // 0: no budget
+	Proxy     *Proxy      // nil: connect directly
+	Intercept Interceptor // nil: none
+}
+
+// A Relay serves the flows of one run.
+type Relay struct {
+	opts    Options
+	buffers *pool[buffer]
+	pipes   *pool[pipe]
+
+	held          atomic.Int64
+	uploaded      atomic.Int64 // offered, so it passes the budget when that is overdrawn
+	overdrawnOnce sync.Once
+
+	mu        sync.Mutex
+	flows     map[*flow]struct{}
+	room      map[policy.Proto]int // how many more flows may open
+	listeners []deadliner
+	closing   bool
+
+	serving, running sync.WaitGroup // Serve calls; flows
+}
+
+type deadliner interface{ SetDeadline(time.Time) error }
+
+// New returns a Relay. It starts nothing and opens nothing.
+func New(opts Options) *Relay {
+	tcp, udp := maxTCPFlows, maxUDPFlows
+	var files unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil && files.Cur < 2*(maxTCPFlows+maxUDPFlows)+reservedFiles {
+		// A flow takes two descriptors. Refusing it beats failing to accept it.
+		pairs := max(int(files.Cur)-reservedFiles, int(files.Cur)/2) / 2
+		tcp, udp = pairs*maxTCPFlows/(maxTCPFlows+maxUDPFlows), pairs*maxUDPFlows/(maxTCPFlows+maxUDPFlows)
+	}
+	return &Relay{
+		opts:    opts,
+		buffers: newBufferPool(),
+		pipes:   newPipePool(),
+		flows:   map[*flow]struct{}{},
+		room:    map[policy.Proto]int{policy.TCP: tcp, policy.UDP: udp},
+	}
+}
+
+// listen registers a Serve call, which must end with r.serving.Done. Close
+// tells it to take in what is queued and return, by expiring its deadline.
+func (r *Relay) listen(l deadliner) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.closing {
+		r.listeners = append(r.listeners, l)
+		r.serving.Add(1)
+	}
+	return !r.closing
+}
+
+func expired(err error) bool { return os.IsTimeout(err) }
+
+func (r *Relay) snapshot() []*flow {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.flows))
+}
+
+// Recheck cuts the flows that the gate's present policy does not allow.
+func (r *Relay) Recheck() {
+	for _, f := range r.snapshot() {
+		f.recheck()
+	}
+}
+
+// Close delivers what the command has already sent, ends every flow and records
+// its close event. It makes the Serve calls return. Close the listeners after
+// it, so that a connection still waiting to be accepted is delivered too.
+func (r *Relay) Close() {
+	r.mu.Lock()
+	r.closing = true
+	listeners := r.listeners
+	r.mu.Unlock()
+	for _, l := range listeners {
+		_ = l.SetDeadline(time.Unix(1, 0)) // fails only if its Serve is returning anyway
+	}
+	r.serving.Wait()
+
+	flows := r.snapshot()
+	for _, f := range flows {
+		f.startDrain()
+	}
+	r.awaitSent(flows)
+	for _, f := range flows {
+		f.cancel()
+	}
+	r.running.Wait()
+	r.pipes.close()
+}
+
+func (r *Relay) awaitSent(flows []*flow) {
+	if len(flows) == 0 {
+		return
+	}
+	stall, timeout := time.NewTicker(drainStall), time.NewTimer(drainTimeout)
+	defer stall.Stop()
+	defer timeout.Stop()
+	moved := r.opts.Recorder.Stats().BytesUp
+	for len(flows) > 0 {
+		select {
+		case <-flows[0].sent:
+			flows = flows[1:]
+		case <-stall.C:
+			before := moved
+			if moved = r.opts.Recorder.Stats().BytesUp; moved == before {
+				return
+			}
+		case <-timeout.C:
+			return
+		}
+	}
+}
