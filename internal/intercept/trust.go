@@ -1,0 +1,122 @@
+package intercept
+
+import (
+	"bytes"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+)
+
+const (
+	pemCertificate = "CERTIFICATE"
+
+	bundleInside = "/etc/egressbox/ca-bundle.pem" // the host's roots and the run's authority
+	extraInside  = "/etc/egressbox/ca-extra.pem"  // without the system's roots, for Node
+	nodeVariable = "NODE_EXTRA_CA_CERTS"
+)
+
+// systemBundles are where distributions keep their roots.
+var systemBundles = [...]string{
+	"/etc/ssl/certs/ca-certificates.crt",
+	"/etc/pki/tls/certs/ca-bundle.crt",
+	"/etc/ssl/ca-bundle.pem",
+	"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+	"/etc/ssl/cert.pem",
+}
+
+// bundleVariables each name the roots of some client, in place of its own.
+var bundleVariables = [...]string{
+	"SSL_CERT_FILE", // OpenSSL, Python's ssl, httpx, Go, Ruby
+	"CURL_CA_BUNDLE",
+	"REQUESTS_CA_BUNDLE",
+	"GIT_SSL_CAINFO",
+	"PIP_CERT",
+	"AWS_CA_BUNDLE",
+	"CARGO_HTTP_CAINFO",
+	"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+	"DENO_CERT",
+}
+
+// trust is the set of roots that the caller trusts, as PEM. The far side is
+// verified against it, and inside it is trusted beside the run's authority.
+type trust struct {
+	system []byte // the system's bundle, or SSL_CERT_FILE in its place
+	extra  []byte // what the caller's other variables add
+	roots  func() *x509.CertPool
+}
+
+func loadTrust() (*trust, error) {
+	t := &trust{}
+	seen := map[string]bool{"": true}
+	add := func(to *[]byte, variable, path string) error {
+		if seen[path] {
+			return nil
+		}
+		seen[path] = true
+		text, err := os.ReadFile(path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("read the trusted certificates: %w; make the file readable, or change %s", err, variable)
+		}
+		*to = appendCertificates(*to, text)
+		return nil
+	}
+	system := os.Getenv(bundleVariables[0])
+	for _, path := range systemBundles {
+		if _, err := os.Stat(path); system == "" && err == nil {
+			system = path
+		}
+	}
+	err := add(&t.system, bundleVariables[0], system)
+	for _, variable := range slices.Concat(bundleVariables[1:], []string{nodeVariable}) {
+		if err == nil {
+			err = add(&t.extra, variable, os.Getenv(variable))
+		}
+	}
+	for _, dir := range filepath.SplitList(os.Getenv("SSL_CERT_DIR")) {
+		// OpenSSL looks a root up by the hash of its subject.
+		paths, _ := filepath.Glob(filepath.Join(dir, "????????.[0-9]"))
+		for _, path := range paths {
+			if err == nil {
+				err = add(&t.system, "SSL_CERT_DIR", path)
+			}
+		}
+	}
+	// Parsing takes tens of milliseconds, so it waits for the first connection.
+	t.roots = sync.OnceValue(func() *x509.CertPool {
+		pool := x509.NewCertPool()
+		pool.AppendCertsFromPEM(t.system)
+		pool.AppendCertsFromPEM(t.extra)
+		return pool
+	})
+	return t, err
+}
+
+// appendCertificates copies the certificates alone: the file may hold a key too.
+func appendCertificates(to, text []byte) []byte {
+	const begin, end = "-----BEGIN " + pemCertificate + "-----", "-----END " + pemCertificate + "-----"
+	for {
+		_, rest, found := bytes.Cut(text, []byte(begin))
+		if !found {
+			return to
+		}
+		body, _, _ := bytes.Cut(rest, []byte("-"))
+		if text = rest[len(body):]; bytes.HasPrefix(text, []byte(end)) {
+			to = append(append(append(to, begin...), body...), end+"\n"...)
+		}
+	}
+}
+
+func (t *trust) inside(ca []byte) (files map[string][]byte, env []string) {
+	for _, variable := range bundleVariables {
+		env = append(env, variable+"="+bundleInside)
+	}
+	return map[string][]byte{
+		bundleInside: slices.Concat(ca, t.system, t.extra),
+		extraInside:  slices.Concat(ca, t.extra),
+	}, append(env, nodeVariable+"="+extraInside)
+}
