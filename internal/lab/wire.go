@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"runtime"
+	"testing"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -134,11 +136,24 @@ func wireFarSide() error {
 	if err := bringUp(farLink, farAddrs()...); err != nil {
 		return err
 	}
-	_, pool, _ := net.ParseCIDR(Pool)
+	return netlink.RouteAdd(localRoute(netip.MustParsePrefix(Pool)))
+}
+
+// Claim makes a range belong to the far side, as [Pool] does, until the test ends.
+func Claim(t testing.TB, cidr string) {
+	t.Helper()
+	prefix, err := netip.ParsePrefix(cidr)
+	check(t, err)
+	check(t, OnFarSide(func() error { return netlink.RouteAdd(localRoute(prefix)) }))
+	t.Cleanup(func() { check(t, OnFarSide(func() error { return netlink.RouteDel(localRoute(prefix)) })) })
+}
+
+func localRoute(prefix netip.Prefix) *netlink.Route {
 	const loopbackIndex = 1
-	return netlink.RouteAdd(&netlink.Route{
-		Dst: pool, LinkIndex: loopbackIndex, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST,
-	})
+	return &netlink.Route{
+		Dst:       &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())},
+		LinkIndex: loopbackIndex, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL, Scope: netlink.SCOPE_HOST,
+	}
 }
 
 func bringUp(name string, addrs ...string) error {
