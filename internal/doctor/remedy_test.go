@@ -1,0 +1,77 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"golang.org/x/sys/unix"
+)
+
+// These hosts are described, because a test cannot swap the kernel or load a security
+// module. The conditions that a test can cause are in e2e/doctor_test.go.
+func TestRemedy(t *testing.T) {
+	ubuntu := func(label string) map[string]string {
+		return map[string]string{"sys/kernel/apparmor_restrict_unprivileged_userns": "1\n", "self/attr/apparmor/current": label + "\n"}
+	}
+	for _, c := range []struct {
+		name, release string
+		files         map[string]string
+		userns        error
+		step          string
+		errno         unix.Errno
+		want          string
+	}{
+		{name: "old kernel", release: "5.4.0-42", step: "mount tmpfs", errno: unix.ENOSYS, want: "5.14"},
+		{name: "new kernel", release: "5.14.0", step: "mount tmpfs", errno: unix.ENOSYS},
+		{
+			name: "Debian's switch", files: map[string]string{"sys/kernel/unprivileged_userns_clone": "0\n"},
+			userns: unix.EPERM, step: "start init", errno: unix.EPERM, want: "unprivileged_userns_clone=1",
+		},
+		{name: "not built in", userns: unix.EINVAL, step: "start init", errno: unix.EINVAL, want: "CONFIG_USER_NS"},
+		{name: "chroot", userns: unix.EPERM, step: "start init", errno: unix.EPERM, want: "chroot"},
+		{name: "Ubuntu", files: ubuntu("unconfined"), step: "make mounts private", errno: unix.EACCES, want: "apparmor_parser -r"},
+		{name: "Ubuntu with the profile", files: ubuntu("egressbox (unconfined)"), step: "open /x", errno: unix.EACCES},
+		{name: "Docker's AppArmor", files: ubuntu("docker-default (enforce)"), step: "make mounts private", errno: unix.EACCES, want: "apparmor=unconfined"},
+		{
+			name: "binfmt_misc masks nothing", step: "mount proc", errno: unix.EPERM,
+			files: map[string]string{"self/mountinfo": "40 22 0:35 / /proc/sys/fs/binfmt_misc rw - autofs systemd-1 rw\n"},
+		},
+		{name: "veth", step: "create the veth pair eth0", errno: unix.EOPNOTSUPP, want: "modprobe -a veth"},
+		{name: "nfnetlink", step: "open an nftables socket", errno: unix.EPROTONOSUPPORT, want: "nf_tables"},
+		{name: "tproxy", step: "install the nftables rules", errno: unix.ENOENT, want: "nft_tproxy"},
+		{name: "overlay", step: "mount overlay", errno: unix.ENODEV, want: "modprobe -a overlay"},
+		{name: "a full disk", step: "write audit.log", errno: unix.ENOSPC},
+		{name: "a missing file", step: "open /x", errno: unix.ENOENT},
+		{name: "a private file", step: "open /x", errno: unix.EACCES},
+	} {
+		proc := fstest.MapFS{}
+		for name, text := range c.files {
+			proc[name] = &fstest.MapFile{Data: []byte(text)}
+		}
+		h := host{proc: proc, release: c.release, userNamespace: func() error { return c.userns }}
+		wrapped := fmt.Errorf("%s: %w", c.step, c.errno)
+		for _, err := range []error{wrapped, errors.New(wrapped.Error())} {
+			if got := h.remedy(err); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+				t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+			}
+		}
+	}
+}
+
+func TestReportFailsOnlyForRequiredProbes(t *testing.T) {
+	good := Probe{Name: "good", Try: func() (string, error) { return "fine", nil }}
+	broken := Probe{Name: "broken", Try: func() (string, error) { return "", errors.New("no luck") }}
+	optional := Probe{Name: "optional", Try: broken.Try, Without: "do this"}
+
+	var out strings.Builder
+	if !Report(&out, []Probe{optional, good}) || Report(&out, []Probe{broken, good}) {
+		t.Error("wrong verdict")
+	}
+	want := "warning optional no luck do this ok good fine FAILED broken no luck skipped good needs the above"
+	if got := strings.Join(strings.Fields(out.String()), " "); got != want {
+		t.Errorf("got\n%s", out.String())
+	}
+}
