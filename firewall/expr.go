@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 )
@@ -49,6 +50,10 @@ func familyOf(addr netip.Addr) int {
 		return 0
 	}
 	return 1
+}
+
+func addressType(family int) nftables.SetDatatype {
+	return [...]nftables.SetDatatype{nftables.TypeIPAddr, nftables.TypeIP6Addr}[family]
 }
 
 func native32(v uint32) []byte { return binary.NativeEndian.AppendUint32(nil, v) }
@@ -152,6 +157,23 @@ func divertTo(to netip.AddrPort) clause {
 		&expr.TProxy{Family: f.nfproto, RegAddr: reg, RegPort: reg2},
 	})
 }
+
+// forwarded: fib daddr type unicast
+func forwarded() clause {
+	return compare(&expr.Fib{Register: reg, FlagDADDR: true, ResultADDRTYPE: true}, expr.CmpOpEq, native32(unix.RTN_UNICAST)...)
+}
+
+// clampMSS: tcp option maxseg size set rt mtu
+func clampMSS() clause {
+	const optionMSS = 2
+	return clause{
+		&expr.Rt{Register: reg, Key: expr.RtTCPMSS},
+		&expr.Byteorder{SourceRegister: reg, DestRegister: reg, Op: expr.ByteorderHton, Len: 2, Size: 2},
+		&expr.Exthdr{SourceRegister: reg, Op: expr.ExthdrOpTcpopt, Type: optionMSS, Offset: 2, Len: 2},
+	}
+}
+
+func masquerade() clause { return clause{&expr.Masq{}} }
 
 func accept() clause { return clause{&expr.Verdict{Kind: expr.VerdictAccept}} }
 func drop() clause   { return clause{&expr.Verdict{Kind: expr.VerdictDrop}} }

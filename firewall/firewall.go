@@ -23,6 +23,8 @@ import (
 // they are routed. It cannot be dialled.
 const RelayPort = 1
 
+const tableName = "egressbox"
+
 // Config describes the gateway.
 type Config struct {
 	// Routed forwards admitted flows, with masquerade, instead of diverting them to RelayPort.
@@ -60,7 +62,7 @@ func New(config Config) (*Firewall, error) {
 		return nil, err
 	}
 	f := &Firewall{config: config, batch: b}
-	f.table = b.conn.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: "egressbox"})
+	f.table = b.conn.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: tableName})
 	addChains(b.conn, f.table, config.chains()...)
 	if err := b.flush(); err != nil {
 		_ = f.Close()
@@ -193,7 +195,12 @@ func (b *batch) flush() error {
 	b.fail(b.conn.Flush())
 	err := b.err
 	b.size, b.err = 0, nil
-	// The library joins one error for each message, each on its own line.
+	return bare(err)
+}
+
+// bare returns the first errno in err, where the library joins an error for each message of a
+// transaction, each on a line of its own.
+func bare(err error) error {
 	if errno, ok := errors.AsType[unix.Errno](err); ok {
 		return errno
 	}

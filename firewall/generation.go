@@ -48,8 +48,8 @@ func (g *generation) addSet(b *batch, name string, set nftables.Set) *nftables.S
 }
 
 func (g *generation) addMap(b *batch, name string, family int, interval bool) *nftables.Set {
-	key := [...]nftables.SetDatatype{nftables.TypeIPAddr, nftables.TypeIP6Addr}[family]
-	return g.addSet(b, name+families[family].name, nftables.Set{IsMap: true, Interval: interval, KeyType: key, DataType: nftables.TypeMark})
+	return g.addSet(b, name+families[family].name,
+		nftables.Set{IsMap: true, Interval: interval, KeyType: addressType(family), DataType: nftables.TypeMark})
 }
 
 // create queues the sets, filled with spans.

@@ -92,7 +92,7 @@ func (c Config) chains() []*chain {
 		admit.add(stateIn(expr.CtStateBitNEW), logTo(Admitted))
 		admit.add(accept())
 		nat := natChain()
-		nat.add(arrivedOn(expr.CmpOpEq, c.SandboxLink), clause{&expr.Masq{}})
+		nat.add(arrivedOn(expr.CmpOpEq, c.SandboxLink), masquerade())
 		chains = append(chains, nat)
 	} else {
 		// Only a SYN can open a TCP flow. Any other segment finds the socket of a flow that was

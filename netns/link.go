@@ -51,6 +51,20 @@ func (l *Links) LoopbackUp() error {
 	return step(err, "bring up", "lo")
 }
 
+// RouteBits returns the prefix length of the route that addr takes: 0 for the default route or
+// none, and the whole address if the route is one that refuses.
+func (l *Links) RouteBits(addr netip.Addr) int {
+	routes, err := l.handle.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true})
+	if err != nil && !errors.Is(err, unix.ENETUNREACH) {
+		return addr.BitLen()
+	}
+	if len(routes) == 0 || routes[0].Dst == nil {
+		return 0
+	}
+	bits, _ := routes[0].Dst.Mask.Size()
+	return bits
+}
+
 // A Veth describes a veth pair.
 type Veth struct {
 	Name string

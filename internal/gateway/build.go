@@ -154,7 +154,7 @@ func (s *server) raiseUplink(addrs []netip.Addr) error {
 	if err := link.Up(); err != nil {
 		return err
 	}
-	for _, addr := range addrs {
+	for _, addr := range addrs[:min(len(addrs), s.families)] {
 		// Without ARP any next hop will do. It keeps the host's neighbour table to one entry.
 		hop, forwarding := netip.AddrFrom4([4]byte{192, 0, 0, 7}), "ipv4/ip_forward"
 		if addr.Is6() {

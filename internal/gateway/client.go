@@ -135,6 +135,12 @@ func (c *Client) LogAdmitted() (*os.File, error) {
 	return c.call(request{Op: opLogAdmitted})
 }
 
+// LogUnanswered returns a file for firewall.ReadLog that has the attempts to reach a port
+// inside the sandbox on which nothing listens.
+func (c *Client) LogUnanswered() (*os.File, error) {
+	return c.call(request{Op: opLogUnanswered})
+}
+
 // ListenInside opens a socket of one protocol in the sandbox's own namespace.
 func (c *Client) ListenInside(proto policy.Proto, local netip.AddrPort) (l Listeners, err error) {
 	file, err := c.call(request{Op: opListen, Proto: proto, Local: local})

@@ -71,13 +71,14 @@ type reply struct {
 type operation uint8
 
 const (
-	opAdmit       operation = iota + 1 // Entries
-	opReplace                          // Spans, Entries
-	opListen                           // Proto, Local: a listener inside the sandbox
-	opFlow                             // Local, Remote, Inside: the socket of one UDP flow
-	opSocket                           // Local's family: an unconnected TCP socket inside the sandbox
-	opUplink                           // Addrs: configure the link to the host
-	opLogAdmitted                      // a log of the flows that routed mode admits
+	opAdmit         operation = iota + 1 // Entries
+	opReplace                            // Spans, Entries
+	opListen                             // Proto, Local: a listener inside the sandbox
+	opFlow                               // Local, Remote, Inside: the socket of one UDP flow
+	opSocket                             // Local's family: an unconnected TCP socket inside the sandbox
+	opUplink                             // Addrs: configure the link to the host
+	opLogAdmitted                        // a log of the flows that routed mode admits
+	opLogUnanswered                      // a log of attempts to reach closed ports inside the sandbox
 )
 
 // A request asks init for one operation. The reply carries at most one file.

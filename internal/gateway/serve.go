@@ -85,6 +85,11 @@ func (s *server) handle(req request) error {
 		return s.gateway.Do(func() error { return s.raiseUplink(req.Addrs) })
 	case opLogAdmitted:
 		return s.gateway.Do(func() error { return s.keep(firewall.OpenLog(firewall.Admitted)) })
+	case opLogUnanswered:
+		if err := firewall.LogUnanswered(); err != nil {
+			return err
+		}
+		return s.keep(firewall.OpenLog(firewall.Refused))
 	}
 	return fmt.Errorf("unknown gateway operation %d", req.Op)
 }

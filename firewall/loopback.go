@@ -1,0 +1,32 @@
+package firewall
+
+import (
+	"fmt"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// LogUnanswered makes the calling thread's network namespace log, in the group Refused, each
+// attempt to reach a port of its own on which nothing listens. It blocks nothing.
+func LogUnanswered() error {
+	const loopbackIndex = 1
+	b, err := newBatch()
+	if err != nil {
+		return err
+	}
+	defer b.conn.CloseLasting() //nolint:errcheck // nothing is pending
+
+	watch := filterChain("watch", nftables.ChainHookPrerouting, nftables.ChainPolicyAccept)
+	watch.add(arrivedOn(expr.CmpOpNeq, loopbackIndex), accept())
+	watch.add(tcpFlag(tcpSYN, 0), accept())
+	watch.add(clause{&expr.Socket{Key: expr.SocketKeyTransparent, Register: reg}}, accept()) // fails if there is no socket
+	watch.add(protoIs(unix.IPPROTO_TCP), logTo(Refused))
+	watch.add(protoIs(unix.IPPROTO_UDP), logTo(Refused))
+	addChains(b.conn, b.conn.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: tableName}), watch)
+	if err := b.flush(); err != nil {
+		return fmt.Errorf("watch the sandbox's loopback: %w", err)
+	}
+	return nil
+}
