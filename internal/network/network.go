@@ -1,0 +1,251 @@
+// Package network is the supervisor's side of a run's network. It wires the policy, the gate, the
+// DNS proxy and either the relay or the routed uplink to the sockets that init passes out.
+package network
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"sync"
+
+	"github.com/egressbox/egressbox/dnsproxy"
+	"github.com/egressbox/egressbox/firewall"
+	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/gate"
+	"github.com/egressbox/egressbox/internal/gateway"
+	"github.com/egressbox/egressbox/internal/intercept"
+	"github.com/egressbox/egressbox/internal/relay"
+	"github.com/egressbox/egressbox/internal/routed"
+	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// Options are the settings that are not part of a policy.
+type Options struct {
+	Recorder *audit.Recorder
+	// Learn lets any name through, as if it had an exact rule.
+	Learn bool
+}
+
+// A Network is the network of one run. Call New, Connect and Close in that order; Reload may be
+// called from any goroutine.
+type Network struct {
+	opts Options
+	mode policy.NetMode
+
+	// Set by New, and nil where the run has no use for them.
+	own       *ownAddrs
+	gate      *gate.Gate
+	dns       *dnsproxy.Proxy
+	relay     *relay.Relay
+	intercept *intercept.Interceptor
+	uplink    *routed.Uplink
+	published []published
+
+	// mu is held by Connect, Reload and Close, and guards what follows.
+	mu        sync.Mutex
+	fixed     fixedSettings
+	known     []netip.Addr // in routed mode, the host's addresses as the first policy has them
+	conn      *wire.Conn
+	client    *gateway.Client // not changed once anything is served
+	connected bool
+	closed    bool
+	logs      []*firewall.Log
+	listeners []gateway.Listeners
+	loopback  map[policy.LoopbackPort]gateway.Listeners
+	stopDials context.CancelFunc
+	serving   sync.WaitGroup
+}
+
+// New checks cfg and prepares what needs no namespace.
+func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
+	n := &Network{opts: opts, mode: cfg.Net}
+	defer func() {
+		if err != nil {
+			n.Close()
+		}
+	}()
+	if n.mode == policy.NetNone {
+		return n, cfg.Validate()
+	}
+	if n.own, err = watchOwnAddrs(); err != nil {
+		return nil, err
+	}
+	p, known, err := n.compile(cfg)
+	if err != nil {
+		return nil, err
+	}
+	n.fixed, n.known = fix(cfg, p), known
+	n.gate = gate.New(p, gateFirewall{n})
+
+	dns := dnsproxy.Options{Gate: n.gate, Record: opts.Recorder.Record}
+	if n.mode == policy.NetRouted {
+		if n.uplink, err = routed.New(); err != nil {
+			return nil, err
+		}
+		dns.NoStandIns, dns.NoIPv6 = true, !n.uplink.IPv6()
+	} else if dns.ViaProxy, err = n.newRelay(cfg); err != nil {
+		return nil, err
+	}
+	n.dns = dnsproxy.New(dns)
+	return n, nil
+}
+
+// newRelay returns what tells the names that an upstream proxy handles, if there is one.
+func (n *Network) newRelay(cfg *policy.Config) (viaProxy func(policy.Name) bool, err error) {
+	opts := relay.Options{Gate: n.gate, Recorder: n.opts.Recorder, MaxUpload: int64(cfg.MaxUpload)}
+	if opts.Proxy, err = relay.ParseProxy(cfg.Proxy, os.Getenv); err != nil {
+		return nil, err
+	} else if opts.Proxy != nil {
+		viaProxy = opts.Proxy.Handles
+	}
+	if n.intercept, err = intercept.New(cfg, n.gate, n.opts.Recorder); err != nil {
+		return nil, err
+	} else if n.intercept != nil {
+		opts.Intercept = n.intercept
+	}
+	n.relay = relay.New(opts)
+	return viaProxy, n.listenOnHost(cfg.Publish)
+}
+
+// Inside returns the files, by absolute path, and the environment variables that the sandbox needs.
+func (n *Network) Inside() (files map[string][]byte, env []string) {
+	if n.mode == policy.NetNone {
+		// Nothing listens there, so a lookup fails at once.
+		return map[string][]byte{"/etc/resolv.conf": []byte("nameserver 127.0.0.1\n")}, nil
+	}
+	files = map[string][]byte{}
+	if n.intercept != nil {
+		files, env = n.intercept.Inside()
+	}
+	files["/etc/resolv.conf"] = dnsproxy.ResolvConf(gateway.Nameserver())
+	return files, env
+}
+
+// Connect takes over conn, whose other end is with gateway.Serve, and returns once the policy is
+// enforced and everything is served. The command must not start if it fails (promise 2).
+func (n *Network) Connect(conn *wire.Conn, _ int) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.conn = conn
+	var spans []policy.Span
+	if n.gate != nil {
+		spans = n.gate.Policy().Spans() // while init is still building
+	}
+	client, sockets, err := gateway.Connect(conn, n.mode)
+	if err != nil {
+		return err
+	}
+	n.client = client
+	if n.mode != policy.NetNone {
+		err = n.serve(sockets, spans)
+	}
+	n.connected = err == nil
+	return err
+}
+
+func (n *Network) serve(sockets gateway.Sockets, spans []policy.Span) error {
+	defer sockets.Namespace.Close()
+	n.listeners = append(sockets.Relay, sockets.DNS) //nolint:gocritic // for Close
+	if err := n.readLog(sockets.Refusals, n.refused, n.lost(audit.Deny)); err != nil {
+		return err
+	}
+	if len(spans) > 0 {
+		if err := (gateFirewall{n}).Replace(spans, nil); err != nil {
+			return err
+		}
+	}
+	n.serving.Go(func() { n.dns.Serve(sockets.DNS.UDP, sockets.DNS.TCP) })
+	if n.mode == policy.NetRouted {
+		return n.attach(sockets.Namespace)
+	}
+	for _, l := range sockets.Relay {
+		n.relayFrom(l, n.client.Flow)
+	}
+	if n.opts.Learn {
+		file, err := n.client.LogUnanswered()
+		if err != nil {
+			return err
+		}
+		if err := n.readLog(file, n.unanswered, func(int64) {}); err != nil {
+			return err
+		}
+	}
+	n.publish()
+	return n.openLoopback(n.gate.Policy().Loopback())
+}
+
+func (n *Network) attach(gatewayNamespace *os.File) error {
+	// Logging each flow wakes the supervisor, which routed mode otherwise never needs.
+	if n.fixed.audited || n.opts.Learn {
+		file, err := n.client.LogAdmitted()
+		if err != nil {
+			return err
+		}
+		if err := n.readLog(file, n.admitted, n.lost(audit.Allow)); err != nil {
+			return err
+		}
+	}
+	warnings, err := n.uplink.Attach(n.client, gatewayNamespace, n.known)
+	if err != nil {
+		return err
+	}
+	for _, text := range append(warnings, "--net routed filters by address and port only: other sites on an allowed address are reachable") {
+		n.opts.Recorder.Notice(text, text)
+	}
+	return nil
+}
+
+func (n *Network) readLog(file *os.File, seen func(firewall.Packet), lost func(int64)) error {
+	log, err := firewall.ReadLog(file, seen, lost)
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	n.logs = append(n.logs, log)
+	return nil
+}
+
+// Close ends every flow, reports the refusals that are still queued, and releases everything.
+// It may be called more than once, and without Connect.
+func (n *Network) Close() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed {
+		return
+	}
+	n.closed = true
+	if n.stopDials != nil {
+		n.stopDials()
+	}
+	if n.uplink != nil {
+		if err := n.uplink.Close(); err != nil {
+			n.opts.Recorder.Notice("uplink", "the next routed run will remove what this one left on the host: "+err.Error())
+		}
+	}
+	if n.relay != nil {
+		n.relay.Close() // before its listeners, so that it delivers what is still queued in them
+	}
+	if n.conn != nil {
+		_ = n.conn.Close()
+	}
+	if n.dns != nil {
+		n.dns.Close()
+	}
+	for _, l := range n.listeners {
+		l.Close()
+	}
+	for _, l := range n.loopback {
+		l.Close()
+	}
+	for _, p := range n.published {
+		_ = p.listener.Close()
+	}
+	n.serving.Wait()
+	for _, log := range n.logs {
+		_ = log.Close()
+	}
+	if n.own != nil {
+		n.own.close()
+	}
+}
