@@ -20,6 +20,10 @@ func ParseFile(name string, data []byte) ([]Value, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
+	// The parser builds a whole array before we see any of it. A rule may have a few commas of its own.
+	if strings.Count(text, ",") > 4*MaxRules {
+		return nil, fmt.Errorf("%s: %w", name, errTooManyRules())
+	}
 	f := policyFile{name: name, settings: Settings(), line: 1, keyLines: map[string]int{}}
 	f.parser.Reset([]byte(text))
 	for err == nil && f.parser.NextExpression() {

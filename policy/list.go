@@ -16,11 +16,14 @@ func ParseList(name string, data []byte) ([]Value, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	var values []Value
+	values := make([]Value, 0, min(strings.Count(text, "\n")+1, MaxRules))
 	number := 0
 	for line := range strings.SplitSeq(text, "\n") {
 		number++
 		rule, err := listedRule(line)
+		if rule != "" && len(values) == MaxRules {
+			err = errTooManyRules()
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", name, number, err)
 		}
@@ -31,9 +34,13 @@ func ParseList(name string, data []byte) ([]Value, error) {
 	return values, nil
 }
 
+func errTooManyRules() error {
+	return fmt.Errorf("more than %d rules; cover many names with a wildcard, or many addresses with a range", MaxRules)
+}
+
 // listedRule returns the rule on a line, if there is one.
 func listedRule(line string) (string, error) {
-	if !strings.ContainsFunc(line, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`#;,"'/`, r) }) {
+	if !strings.ContainsFunc(line, func(r rune) bool { return r <= '\'' || r > '~' || r == ',' || r == '/' || r == ';' }) {
 		return line, nil // most lines of a long list
 	}
 	words := wordsBeforeComment(line)

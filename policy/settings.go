@@ -125,7 +125,11 @@ func (s *Setting) Set(c *Config, text string, locate Locate) error {
 	if err := s.Check(text); err != nil {
 		return err
 	}
-	return s.set(c, text, locate)
+	err := s.set(c, text, locate)
+	if err == nil && len(c.Allow)+len(c.Deny) > MaxRules {
+		return errTooManyRules()
+	}
+	return err
 }
 
 // Get is the reverse of Set: it returns c's values as text, or none if unset.

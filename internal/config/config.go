@@ -70,6 +70,9 @@ type parser func(name string, data []byte) ([]policy.Value, error)
 func (b *build) apply(values []policy.Value, dir string) error {
 	locate := func(path string) string { return locate(dir, path) }
 	var command []string
+	if len(values) > 0 && values[len(values)/2].Key == "allow" { // a long list is copied once, not at each doubling
+		b.config.Allow = slices.Grow(b.config.Allow, len(values))
+	}
 	for _, included := range []bool{true, false} {
 		for _, v := range values {
 			switch {
@@ -107,9 +110,6 @@ func (b *build) set(v policy.Value, locate policy.Locate) error {
 		err = b.preset(v.Text)
 	default:
 		err = b.settings[i].Set(&b.config, v.Text, locate)
-	}
-	if err == nil && len(b.config.Allow)+len(b.config.Deny) > policy.MaxRules {
-		err = fmt.Errorf("more than %d rules; cover many names with a wildcard, or many addresses with a range", policy.MaxRules)
 	}
 	if err == nil {
 		if b.Seen != nil {
