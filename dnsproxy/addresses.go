@@ -139,7 +139,7 @@ func (l *lookup) admit(a gate.Answer, ttl uint32) response {
 		a.Addrs = slices.DeleteFunc(a.Addrs, func(addr netip.Addr) bool { return addr.Is4() != wantsA })
 	}
 	if a.StandIn && !wantsA || !a.StandIn && len(a.Addrs) == 0 {
-		l.allow(decision, netip.Addr{}, reason)
+		l.allow(decision, nil, reason)
 		return response{}
 	}
 	addrs, decision, err := l.opts.Gate.Admit(a)
@@ -149,7 +149,7 @@ func (l *lookup) admit(a gate.Answer, ttl uint32) response {
 	if !decision.Allow { // the policy was reloaded meanwhile
 		return l.refuse(decision, netip.Addr{})
 	}
-	l.allow(decision, addrs[0], "")
+	l.allow(decision, addrs, "")
 	return l.addressResponse(addrs, ttl)
 }
 

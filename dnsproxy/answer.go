@@ -91,8 +91,8 @@ func (l *lookup) candidates() []policy.Name {
 
 func deniedByRule(d policy.Decision) bool { return !d.Allow && d.Rule != "" }
 
-// search asks for each candidate in turn, and returns the first that has something. Past a failure it does not go:
-// a later candidate would be another host. Otherwise it returns an empty result, which exists if any candidate does.
+// search asks for each candidate in turn, and returns the first that has something. It stops when the resolver is
+// silent, since a later candidate would be another host. If none has anything, the result exists if any candidate does.
 func (l *lookup) search(candidates []policy.Name, ask func(policy.Name) (result, error)) (policy.Name, result, error) {
 	var nothing result
 	var refused error
@@ -132,10 +132,10 @@ func (l *lookup) notFound(r result, err error) response {
 	case err != nil:
 		return l.fail(err)
 	case r.exists:
-		l.allow(l.decision, netip.Addr{}, "")
+		l.allow(l.decision, nil, "")
 		return response{}
 	}
-	l.allow(l.decision, netip.Addr{}, "no such name")
+	l.allow(l.decision, nil, "no such name")
 	return response{rcode: dns.RcodeNameError}
 }
 
@@ -144,13 +144,19 @@ func (l *lookup) refuse(d policy.Decision, addr netip.Addr) response {
 	return response{rcode: dns.RcodeNameError}
 }
 
-func (l *lookup) allow(d policy.Decision, addr netip.Addr, reason string) {
-	l.opts.Record(audit.Event{Event: audit.DNS, Verdict: audit.Allow, Host: string(l.name), Addr: addr, Rule: d.Rule, Reason: reason})
+// allow records an allowed lookup with the addresses given or, if the name is of no use, the problem.
+func (l *lookup) allow(d policy.Decision, addrs []netip.Addr, problem string) {
+	e := audit.Event{Event: audit.DNS, Verdict: audit.Allow, Host: string(l.name), Rule: d.Rule, Reason: problem}
+	e.Detail = &audit.Detail{Answer: addrs, Missing: problem != ""}
+	if len(addrs) > 0 {
+		e.Addr = addrs[0]
+	}
+	l.opts.Record(e)
 }
 
 func (l *lookup) fail(err error) response {
 	reason := "lookup failed: " + err.Error()
-	l.allow(l.decision, netip.Addr{}, reason)
+	l.allow(l.decision, nil, reason)
 	l.notice("its " + reason)
 	return response{rcode: dns.RcodeServerFailure}
 }

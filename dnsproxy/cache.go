@@ -39,7 +39,11 @@ func (u *upstream) ask(ctx context.Context, conf *resolvConf, name policy.Name, 
 	key := cacheKey{conf, name, qtype}
 	u.mu.Lock()
 	e := u.entries[key]
-	if e != nil && (e.cost == 0 || time.Now().Before(e.result.expires)) {
+	if e != nil && e.cost > 0 && time.Now().Before(e.result.expires) {
+		u.mu.Unlock()
+		return e.result, nil
+	}
+	if e != nil && e.cost == 0 {
 		u.mu.Unlock()
 		select {
 		case <-e.done:

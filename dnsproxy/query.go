@@ -161,10 +161,15 @@ func askServer(ctx context.Context, server netip.AddrPort, overTCP bool, q dns.Q
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errNoAnswer, err)
 	}
-	if reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError {
+	if !isAnswer(reply) {
 		return nil, fmt.Errorf("%w: %s from %s", errServerRefused, dns.RcodeToString[reply.Rcode], server.Addr())
 	}
 	return reply, nil
+}
+
+// isAnswer reports whether the server says what the name has, even if that is nothing.
+func isAnswer(reply *dns.Msg) bool {
+	return reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError
 }
 
 // exchange sends msg from a socket of its own, and waits for the reply that belongs to it.
@@ -204,7 +209,7 @@ func matchReply(packet []byte, msg *dns.Msg, overTCP bool) *dns.Msg {
 	switch q := msg.Question[0]; {
 	case !reply.Response || reply.Id != msg.Id:
 		return nil
-	case reply.Truncated && !overTCP, reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
+	case reply.Truncated && !overTCP, !isAnswer(reply):
 		return reply // only its header will be used
 	case err != nil || len(reply.Question) != 1 || reply.Question[0].Qtype != q.Qtype || !strings.EqualFold(reply.Question[0].Name, q.Name):
 		return nil

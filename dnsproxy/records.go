@@ -53,8 +53,10 @@ func cutService(name policy.Name) (prefix string, base policy.Name, ok bool) {
 // records answers an SRV, TXT or MX question. The names in the records are not allowed thereby.
 func (l *lookup) records() response {
 	prefix, base, isService := cutService(l.name)
-	if isService && l.question.Qtype == dns.TypeSRV && !l.decision.Allow && !deniedByRule(l.decision) {
-		l.name, l.decision = base, l.policy.Lookup(base)
+	// A service shares the fate of its host, unless a rule covers its full name and none denies the host.
+	host := l.policy.Lookup(base)
+	if isService && l.question.Qtype == dns.TypeSRV && !deniedByRule(l.decision) && (!l.decision.Allow || deniedByRule(host)) {
+		l.name, l.decision = base, host
 	} else {
 		prefix = ""
 	}
@@ -82,6 +84,6 @@ func (l *lookup) records() response {
 		*record.Header() = l.header(r.ttl())
 		answer.records = append(answer.records, record)
 	}
-	l.allow(l.policy.DecideHost(policy.Dest{Name: l.name, Alias: found}), netip.Addr{}, "")
+	l.allow(l.policy.DecideHost(policy.Dest{Name: l.name, Alias: found}), nil, "")
 	return answer
 }

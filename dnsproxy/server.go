@@ -107,8 +107,8 @@ func (p *Proxy) serveTCP(listener net.Listener, all *sync.WaitGroup) {
 				p.serveConn(conn)
 			})
 		default:
-			_ = conn.Close()
 			p.recordOverload("too many DNS connections are open; new ones are closed")
+			_ = conn.Close()
 		}
 	}
 }
