@@ -1,0 +1,56 @@
+package layout
+
+import (
+	"os"
+	"slices"
+	"strings"
+)
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+var (
+	certificateVariables = []string{
+		"SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",
+		"GIT_SSL_CAINFO", "PIP_CERT", "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+	}
+	// The locale's are named one by one: ssh forwards LC_*, so people hide other things there.
+	inherited = []string{
+		"PATH", "TERM", "TZ", "LANG", "LANGUAGE", "LC_ALL", "LC_ADDRESS", "LC_COLLATE", "LC_CTYPE", "LC_IDENTIFICATION",
+		"LC_MEASUREMENT", "LC_MESSAGES", "LC_MONETARY", "LC_NAME", "LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE", "LC_TIME",
+		"VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV", "PYENV_ROOT", "PYENV_VERSION", "NVM_DIR", "NVM_BIN",
+		"JAVA_HOME", "GOROOT", "GOTOOLCHAIN", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN",
+	}
+)
+
+type variables map[string]string
+
+// environment returns the inherited variables with --env applied.
+func environment(flags []string) variables {
+	env := variables{"PATH": defaultPath, "HOME": home}
+	for _, setting := range slices.Concat(inherited, certificateVariables, flags) {
+		name, value, ok := strings.Cut(setting, "=")
+		if !ok {
+			value, ok = os.LookupEnv(name)
+		}
+		if ok {
+			env[name] = value
+		}
+	}
+	return env
+}
+
+// list returns the variables as NAME=VALUE, over defaults and under overrides.
+func (env variables) list(defaults, overrides []string) []string {
+	for i, setting := range slices.Concat(defaults, overrides) {
+		name, value, _ := strings.Cut(setting, "=")
+		if _, set := env[name]; !set || i >= len(defaults) {
+			env[name] = value
+		}
+	}
+	list := make([]string, 0, len(env))
+	for name, value := range env {
+		list = append(list, name+"="+value)
+	}
+	slices.Sort(list)
+	return list
+}

@@ -1,0 +1,272 @@
+// Package layout decides what the sandbox's root holds (promise 8) and what its
+// environment is (promise 9). It reads the host, and changes nothing.
+package layout
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/exec/internal/toolchain"
+	"github.com/egressbox/egressbox/internal/grants"
+	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/wire"
+)
+
+const (
+	// Hostname is the sandbox's host name.
+	Hostname = "egressbox"
+	home     = "/home/sandbox"
+)
+
+// A User is who the command is, inside.
+type User struct {
+	UID, GID int
+	// Name is looked up in the host's passwd if it is empty.
+	Name string
+}
+
+// A Request is what a layout is made from.
+type Request struct {
+	Grants *grants.Set
+	// Workdir is --workdir, if it was given.
+	Workdir string
+	// Args is the command line, and Programs those whose toolchains are needed.
+	Args, Programs []string
+	// Env is --env. Extra is set after it, and Files are put at their paths.
+	Env, Extra []string
+	Files      map[string][]byte
+	// Protected host files stay read-only under a writable grant. Secret ones are hidden.
+	Protected, Secret []string
+	User              User
+}
+
+// A Layout is a root, and how the command starts in it.
+type Layout struct {
+	Entries []rootfs.Entry
+	Workdir string
+	Env     []string
+	// Notices are for the user now, and Hints if the command fails.
+	Notices, Hints []string
+}
+
+type planner struct {
+	Request
+	Layout
+	entries  map[string]*rootfs.Entry
+	accounts accounts
+	// hostDir is the working directory's path on the host, if it has one.
+	hostDir string
+}
+
+// New plans a sandbox. What the user asked for comes first; a default is added
+// only where nothing from the host is already.
+func New(request Request) (Layout, error) {
+	p := &planner{Request: request, entries: map[string]*rootfs.Entry{}, accounts: readAccounts()}
+	if err := p.addGrants(); err != nil {
+		return Layout{}, err
+	}
+	p.addSystem()
+	if err := p.addWorkdir(); err != nil {
+		return Layout{}, err
+	}
+	env := environment(request.Env)
+	needs := p.addToolchains(env)
+	p.addCertificates(env)
+	p.addGenerated()
+	p.Layout.Env = env.list(needs.Env, request.Extra)
+
+	p.protectRepositories()
+	for _, path := range request.Protected {
+		p.protect(path)
+	}
+	p.hideSecrets(needs.Secrets)
+	if err := p.separateMounts(); err != nil {
+		return Layout{}, err
+	}
+	p.explainAbsentArguments()
+	return p.finish()
+}
+
+func (p *planner) addGrants() error {
+	for _, list := range []struct {
+		grants []grants.Grant
+		kind   rootfs.Kind
+	}{{p.Grants.ReadOnly, rootfs.View}, {p.Grants.Writable, rootfs.Writable}, {p.Grants.Overlay, rootfs.Overlay}} {
+		for _, grant := range list.grants {
+			entry, err := entryFor(grant, list.kind)
+			if other := p.entries[grant.Dest]; err == nil && other != nil && (other.Kind != entry.Kind || other.Source != entry.Source) {
+				err = fmt.Errorf("%s is already granted in another way; keep one of the two", grant.Dest)
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", grant.Flag, err)
+			}
+			p.put(entry)
+		}
+	}
+	for _, grant := range slices.Concat(p.Grants.ReadOnly, p.Grants.Writable, p.Grants.Overlay) {
+		p.addLinks(grant.Links)
+	}
+	return nil
+}
+
+func entryFor(grant grants.Grant, kind rootfs.Kind) (rootfs.Entry, error) {
+	entry := rootfs.Entry{Kind: kind, Dest: wire.Text(grant.Dest), Source: wire.Text(grant.Real), IsDir: grant.Mode.IsDir()}
+	entry.Tree = entry.Source
+	switch {
+	case grant.Real == "/" || grant.Dest == "/":
+		return entry, errors.New("the whole root cannot be granted; name the directories that the command needs")
+	case hostfs.Within(grant.Real, "/proc") || hostfs.Within(grant.Dest, "/proc"):
+		return entry, errors.New("the sandbox has a /proc of its own; copy what the command needs to a file")
+	case kind == rootfs.Overlay && !entry.IsDir:
+		return entry, errors.New("not a directory; name the directory that holds it")
+	case kind == rootfs.Writable && grant.Mode&fs.ModeDevice != 0:
+		entry.Kind = rootfs.Device
+	case kind == rootfs.View && grant.Mode.IsRegular():
+		entry.Kind = rootfs.Bind
+	case kind == rootfs.View && !entry.IsDir:
+		return entry, errors.New("a socket, FIFO or device cannot be made read-only; grant it with --rw")
+	}
+	return entry, nil
+}
+
+func (p *planner) addToolchains(env variables) toolchain.Needs {
+	needs := toolchain.Find(toolchain.Host{
+		Path: env["PATH"], Dir: p.hostDir, Home: p.accounts.own,
+		Getenv:    func(name string) string { return env[name] },
+		System:    p.inSystem,
+		HoldsHome: p.accounts.holdsHome,
+		Untrusted: func(path string) bool {
+			// Of a home, the command never sees the dot entries.
+			inProject := p.hostDir != "" && hostfs.Within(path, p.hostDir) && len(p.views(path)) > 0
+			return inProject || p.Grants.CanWrite(path)
+		},
+	}, p.Programs)
+	slices.Sort(needs.Paths)
+	for _, path := range needs.Paths {
+		p.show(path, path)
+	}
+	p.addLinks(needs.Links)
+	return needs
+}
+
+func (p *planner) put(entry rootfs.Entry) { p.entries[string(entry.Dest)] = &entry }
+
+// cover returns the innermost mount at or above dest.
+func (p *planner) cover(dest string) *rootfs.Entry {
+	for ; dest != "/"; dest = filepath.Dir(dest) {
+		if entry := p.entries[dest]; entry != nil && entry.Kind != rootfs.Dir {
+			return entry
+		}
+	}
+	return &rootfs.Entry{Kind: rootfs.Dir, Dest: "/"}
+}
+
+// free reports whether a default may be put at dest.
+func (p *planner) free(dest string) bool {
+	kind := p.cover(dest).Kind
+	return p.entries[dest] == nil && (kind == rootfs.Dir || kind == rootfs.Private || kind == rootfs.Empty)
+}
+
+// putDefault adds entry if its place is free.
+func (p *planner) putDefault(entry rootfs.Entry) {
+	if p.free(string(entry.Dest)) {
+		p.put(entry)
+	}
+}
+
+// show adds a host path read-only at the same place, if that is free.
+func (p *planner) show(path, tree string) {
+	if !p.free(path) {
+		return
+	}
+	if info, err := os.Lstat(path); err == nil {
+		if entry, ok := readOnly(path, path, info.Mode()); ok {
+			entry.Tree = wire.Text(tree)
+			p.put(entry)
+		}
+	}
+}
+
+// readOnly returns the entry that shows a host path read-only. There is none
+// for a socket, FIFO or device.
+func readOnly(source, dest string, mode fs.FileMode) (rootfs.Entry, bool) {
+	entry := rootfs.Entry{Kind: rootfs.Bind, Dest: wire.Text(dest), Source: wire.Text(source), IsDir: mode.IsDir()}
+	switch {
+	case mode.IsDir():
+		entry.Kind = rootfs.View
+	case mode&fs.ModeSymlink != 0:
+		target, err := os.Readlink(source)
+		return link(dest, target), err == nil
+	}
+	return entry, mode.IsDir() || mode.IsRegular()
+}
+
+func link(dest, target string) rootfs.Entry {
+	return rootfs.Entry{Kind: rootfs.Link, Dest: wire.Text(dest), Source: wire.Text(target)}
+}
+
+func (p *planner) addLinks(links []hostfs.Link) {
+	for _, l := range links {
+		if !hostfs.Within(l.Path, "/proc") && !hostfs.Within(l.Path, "/dev") && !p.holdsEntries(l.Path) {
+			p.putDefault(link(l.Path, l.Target))
+		}
+	}
+}
+
+// holdsEntries reports whether anything is planned under dir.
+func (p *planner) holdsEntries(dir string) bool {
+	for dest := range p.entries {
+		if dest != dir && hostfs.Within(dest, dir) {
+			return true
+		}
+	}
+	return false
+}
+
+// rebase returns path, which lies within from, as the same place within to.
+func rebase[A, B ~string](path string, from A, to B) string {
+	return filepath.Join(string(to), strings.TrimPrefix(path, string(from)))
+}
+
+// A view is one place inside where a host path shows, and the mount that shows it.
+type view struct {
+	dest  string
+	mount *rootfs.Entry
+}
+
+func (p *planner) views(path string) []view {
+	var views []view
+	for _, mount := range p.entries {
+		if mount.Kind.FromHost() && hostfs.Within(path, string(mount.Source)) {
+			if dest := rebase(path, mount.Source, mount.Dest); p.cover(dest) == mount {
+				views = append(views, view{dest, mount})
+			}
+		}
+	}
+	return views
+}
+
+// finish orders the entries, and marks those that lie in a host directory.
+func (p *planner) finish() (Layout, error) {
+	for _, dest := range slices.Sorted(maps.Keys(p.entries)) {
+		entry, above := p.entries[dest], p.cover(filepath.Dir(dest))
+		entry.Exists = above.Kind.FromHost()
+		if entry.Exists && !p.hasMountPoint(entry, above) {
+			return Layout{}, fmt.Errorf("cannot put %s in the sandbox: it would have to be created in %s on the host; create it there, or choose another place", dest, above.Source)
+		}
+		p.Entries = append(p.Entries, *entry)
+	}
+	return p.Layout, nil
+}
+
+func (p *planner) hasMountPoint(entry, above *rootfs.Entry) bool {
+	info, err := os.Lstat(rebase(string(entry.Dest), above.Dest, above.Source))
+	return err == nil && info.IsDir() == entry.IsDir
+}

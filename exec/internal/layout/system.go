@@ -1,0 +1,151 @@
+package layout
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/wire"
+)
+
+var (
+	systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"}
+
+	// harmless is the part of /etc that programs need and that holds no
+	// credential. Left out on purpose: pip.conf, npmrc and gitconfig (tokens),
+	// profile (resets PATH), and ssh_config (ssh rejects it when root looks foreign).
+	harmless = []string{
+		"alternatives", "ld.so.cache", "ld-musl-*", "os-release", "debian_version", "localtime", "timezone", "locale.alias",
+		"protocols", "services", "gai.conf", "mime.types", "inputrc", "terminfo", "fonts",
+		"ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies",
+		"pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "pki/ca-trust", "pki/java", "ssh/ssh_known_hosts",
+		"python3*", "java*", "maven/m2.conf", "maven/logging", "R", "matplotlibrc", "texmf", "ImageMagick-*",
+	}
+
+	elsewhere = []string{
+		"/var/lib/ca-certificates", // SUSE's CA store
+		"/sys/devices/system/cpu",  // numerical libraries size their thread pools by it
+	}
+
+	devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
+)
+
+// inSystem reports whether path is shown as part of a system directory.
+func (p *planner) inSystem(path string) bool {
+	return slices.ContainsFunc(systemDirs, func(dir string) bool { return hostfs.Within(path, dir) }) &&
+		!slices.ContainsFunc(p.accounts.personal, func(home string) bool { return hostfs.Within(path, home) })
+}
+
+func (p *planner) addSystem() {
+	for _, dir := range slices.Concat(systemDirs, elsewhere) {
+		p.addSystemPath(dir)
+	}
+	for _, home := range p.accounts.personal {
+		if above := p.cover(home); above.Kind == rootfs.Bind && above.Tree == "" && string(above.Dest) != home {
+			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: wire.Text(home), IsDir: true})
+		}
+	}
+	var names []string
+	if etc, err := os.Open("/etc"); err == nil {
+		names, _ = etc.Readdirnames(0)
+		_ = etc.Close()
+	}
+	for _, pattern := range harmless {
+		top, rest, _ := strings.Cut(pattern, "/")
+		prefix, isPrefix := strings.CutSuffix(top, "*")
+		for _, name := range names {
+			if name == top || isPrefix && strings.HasPrefix(name, prefix) {
+				p.addSystemPath(filepath.Join("/etc", name, rest))
+			}
+		}
+	}
+
+	p.putDefault(rootfs.Entry{Kind: rootfs.Proc, Dest: "/proc", IsDir: true})
+	p.putDefault(rootfs.Entry{Kind: rootfs.Terminals, Dest: "/dev/pts", IsDir: true})
+	for _, name := range devices {
+		path := wire.Text("/dev/" + name)
+		p.putDefault(rootfs.Entry{Kind: rootfs.Device, Dest: path, Source: path})
+	}
+	for _, dir := range []wire.Text{"/tmp", "/dev/shm", home} {
+		p.putDefault(rootfs.Entry{Kind: rootfs.Private, Dest: dir, IsDir: true})
+	}
+	p.putDefault(rootfs.Entry{Kind: rootfs.Dir, Dest: "/run", IsDir: true})
+	for dest, target := range map[string]string{
+		"/dev/fd": "/proc/self/fd", "/dev/stdin": "/proc/self/fd/0", "/dev/stdout": "/proc/self/fd/1",
+		"/dev/stderr": "/proc/self/fd/2", "/dev/ptmx": "pts/ptmx",
+	} {
+		p.putDefault(link(dest, target))
+	}
+}
+
+// addSystemPath shows a path that only root can change, if the host has it.
+func (p *planner) addSystemPath(name string) {
+	path, err := hostfs.Resolve(name)
+	if err != nil {
+		return
+	}
+	if path.Real != name && p.inSystem(path.Real) {
+		p.putDefault(link(name, path.Real))
+		return
+	}
+	if info, err := os.Lstat(path.Real); err == nil && (info.IsDir() || info.Mode().IsRegular()) {
+		p.putDefault(rootfs.Entry{
+			Kind: rootfs.Bind, Dest: wire.Text(name), Source: wire.Text(path.Real), IsDir: info.IsDir(),
+			Optional: !slices.Contains(systemDirs, name),
+		})
+	}
+}
+
+// addCertificates shows what the CA variables point at.
+func (p *planner) addCertificates(env variables) {
+	var seen []string
+	for _, variable := range certificateVariables {
+		for _, name := range filepath.SplitList(env[variable]) {
+			if !filepath.IsAbs(name) || slices.Contains(seen, name) {
+				continue
+			}
+			seen = append(seen, name)
+			if path, err := p.Grants.Resolve(name); err == nil && !p.accounts.holdsHome(path.Real) {
+				p.show(path.Real, path.Real)
+				p.addLinks(path.Links)
+			}
+		}
+	}
+}
+
+// addGenerated writes the files that tell the command who and where it is. The
+// network's own replace even a granted /etc's.
+func (p *planner) addGenerated() {
+	user := p.User
+	if user.Name == "" {
+		user.Name = p.accounts.name(user.UID)
+	}
+	passwd := fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", user.Name, user.UID, user.GID, home)
+	group := fmt.Sprintf("%s:x:%d:\n", user.Name, user.GID)
+	for _, other := range []User{{0, 0, "root"}, {65534, 65534, "nobody"}} {
+		if other.UID != user.UID {
+			passwd += fmt.Sprintf("%s:x:%d:%d::/:/bin/false\n", other.Name, other.UID, other.GID)
+		}
+		if other.GID != user.GID {
+			group += fmt.Sprintf("%s:x:%d:\n", other.Name, other.GID)
+		}
+	}
+	for name, text := range map[wire.Text]string{
+		"passwd":        passwd,
+		"group":         group,
+		"hostname":      Hostname + "\n",
+		"hosts":         "127.0.0.1 localhost\n::1 localhost\n127.0.0.1 " + Hostname + "\n",
+		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n",
+	} {
+		if dest := "/etc/" + name; p.entries[string(dest)] == nil && (p.free(string(dest)) || name == "hosts" || name == "nsswitch.conf") {
+			p.put(rootfs.Entry{Kind: rootfs.File, Dest: dest, Data: []byte(text)})
+		}
+	}
+	for dest, data := range p.Files {
+		p.put(rootfs.Entry{Kind: rootfs.File, Dest: wire.Text(dest), Data: data})
+	}
+}

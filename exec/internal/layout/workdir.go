@@ -1,0 +1,121 @@
+package layout
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/wire"
+)
+
+// neverWorkdirs hold the host's configuration, sockets, processes and devices.
+var neverWorkdirs = []string{"/etc", "/run", "/proc", "/sys", "/dev"}
+
+// maxWords bounds the look at a command line, which may hold a whole program.
+const maxWords = 256
+
+func (p *planner) addWorkdir() error {
+	name := cmp.Or(p.Request.Workdir, p.Grants.Scratch, ".")
+	if dest := filepath.Clean(name); filepath.IsAbs(dest) && p.insideOnly(dest) {
+		p.Layout.Workdir = dest
+		if mount := p.cover(dest); mount.Kind.FromHost() {
+			p.hostDir = rebase(dest, mount.Dest, mount.Source)
+		}
+		return nil
+	}
+	path, err := p.Grants.Resolve(name)
+	if err != nil {
+		return fmt.Errorf("working directory %s: %w; give --workdir a directory that exists", name, err)
+	}
+	dir := path.Real
+	if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
+		return fmt.Errorf("working directory %s: not a directory; give --workdir one", name)
+	}
+	p.Layout.Workdir, p.hostDir = dir, dir
+	p.addLinks(path.Links)
+
+	cover := p.cover(dir)
+	switch {
+	case cover.Kind.FromHost() && cover.Tree != "": // granted
+	case p.inSystem(dir) && p.accounts.holdsHome(dir), slices.Contains(systemDirs, dir):
+	case dir == "/tmp":
+		p.showNamedFiles(dir)
+	case slices.ContainsFunc(neverWorkdirs, func(top string) bool { return hostfs.Within(dir, top) }):
+		p.withhold(dir, "belongs to the system")
+	case p.accounts.isHome(dir):
+		p.showHome(dir)
+	case p.accounts.aboveHomes(dir):
+		p.withhold(dir, "lies above home directories")
+	default:
+		p.put(rootfs.Entry{Kind: rootfs.View, Dest: wire.Text(dir), Source: wire.Text(dir), Tree: wire.Text(dir), IsDir: true})
+	}
+	return nil
+}
+
+// insideOnly reports whether dest names a place in the sandbox rather than on the host.
+func (p *planner) insideOnly(dest string) bool {
+	mount := p.cover(dest)
+	return dest == home || mount.Kind.FromHost() && mount.Source != mount.Dest
+}
+
+func (p *planner) withhold(dir, reason string) {
+	p.Layout.Workdir, p.hostDir = home, ""
+	p.Notices = append(p.Notices, fmt.Sprintf(
+		"the working directory %s is not shown, as it %s; the command starts in %s (choose another with --workdir)", dir, reason, home))
+}
+
+// showHome shows the entries of a home that are neither dot files nor other homes.
+func (p *planner) showHome(dir string) {
+	p.putDefault(rootfs.Entry{Kind: rootfs.Empty, Dest: wire.Text(dir), IsDir: true})
+	p.showEntries(&rootfs.Entry{Dest: wire.Text(dir), Source: wire.Text(dir), Tree: wire.Text(dir)}, func(name string) bool {
+		return !strings.HasPrefix(name, ".") && !p.accounts.holdsHome(filepath.Join(dir, name))
+	})
+}
+
+// showNamedFiles shows the regular files directly in dir that the command line names.
+func (p *planner) showNamedFiles(dir string) {
+	for _, word := range words(p.Args) {
+		path := p.onHost(word)
+		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && filepath.Dir(path) == dir {
+			p.show(path, path)
+		}
+	}
+}
+
+// explainAbsentArguments leaves a hint for an argument that names a host file
+// which the sandbox lacks.
+func (p *planner) explainAbsentArguments() {
+	for _, arg := range p.Args[:min(len(p.Args), maxWords)] {
+		if !strings.ContainsAny(arg, "./") {
+			continue
+		}
+		path, err := hostfs.Resolve(arg)
+		if err != nil || !p.free(path.Real) || p.holdsEntries(path.Real) || len(p.views(path.Real)) > 0 {
+			continue
+		}
+		p.Hints = append(p.Hints, fmt.Sprintf("%s is not in the sandbox; to show it, add --ro %s", arg, path.Real))
+		return
+	}
+}
+
+func (p *planner) onHost(name string) string {
+	if filepath.IsAbs(name) {
+		return filepath.Clean(name)
+	}
+	return filepath.Join(p.hostDir, name)
+}
+
+// words returns the arguments, and the words of those that are shell commands
+// or options with a value.
+func words(args []string) []string {
+	all := slices.Clone(args)
+	for _, arg := range args {
+		all = append(all, strings.FieldsFunc(arg, func(r rune) bool { return strings.ContainsRune(" \t\n=;|&<>()'\"", r) })...)
+	}
+	return all[:min(len(all), len(args)+maxWords)]
+}

@@ -1,0 +1,245 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/wire"
+)
+
+// workbench is where the root is put together: a directory that every host has,
+// and that no plan takes anything from.
+const workbench = "/proc/sys"
+
+// Names in the private tmpfs, whose top the command never sees.
+const (
+	blankDir  = "blank"
+	blankFile = "blank-file"
+	rootDir   = "root"
+)
+
+const (
+	// An inode costs the kernel about 1 KiB that the size of a tmpfs does not count.
+	bytesPerInode = 4096
+	minInodes     = 4096
+)
+
+// A Root is what Build leaves for init to use.
+type Root struct {
+	// Private is the top of the tmpfs that takes all writes but the granted ones.
+	Private *os.File
+	Layers  []Layer
+}
+
+type builder struct {
+	plan    Plan
+	trees   map[wire.Text]int
+	private int
+	root    int
+	// skeletons are the tmpfs mounts to seal once they are filled.
+	skeletons []int
+	layers    []Layer
+	names     int
+}
+
+// Build makes plan the root of the calling process, which must be alone in its
+// mount namespace. trees holds unattached mounts for the entries' Tree paths;
+// an entry whose Tree is not among them is opened directly.
+func Build(plan Plan, trees map[wire.Text]*os.File) (Root, error) {
+	defer unix.Umask(unix.Umask(0))
+	b := &builder{plan: plan, trees: map[wire.Text]int{}}
+	if err := b.begin(trees); err != nil {
+		return Root{}, fmt.Errorf("prepare the root filesystem: %w", err)
+	}
+	for _, entry := range plan.Entries {
+		if err := b.add(entry); err != nil && !entry.Optional {
+			return Root{}, fmt.Errorf("set up %s: %w", entry.Dest, err)
+		}
+	}
+	if err := b.enter(); err != nil {
+		return Root{}, fmt.Errorf("enter the root filesystem: %w", err)
+	}
+	return Root{Private: os.NewFile(uintptr(b.private), "private"), Layers: b.layers}, nil
+}
+
+// begin attaches the private tmpfs, and the new root and the trees in it.
+func (b *builder) begin(trees map[wire.Text]*os.File) (err error) {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("make mounts private: %w", err)
+	}
+	inodes := b.plan.TmpSize/bytesPerInode + minInodes
+	b.private, err = newMount("tmpfs", inert, "mode", "755",
+		"size", strconv.FormatInt(b.plan.TmpSize, 10), "nr_inodes", strconv.FormatInt(inodes, 10))
+	if err != nil {
+		return err
+	}
+	if b.root, err = b.newSkeleton(); err != nil {
+		return err
+	}
+	err = errors.Join(attach(b.private, unix.AT_FDCWD, workbench),
+		create(b.private, blankDir, true), create(b.private, blankFile, false),
+		create(b.private, rootDir, true), attach(b.root, b.private, rootDir))
+	if err != nil {
+		return err
+	}
+	// Before Linux 6.15 only an attached mount can be cloned or overlaid.
+	for path, tree := range trees {
+		info, err := tree.Stat()
+		if err != nil {
+			return err
+		}
+		name := b.newName()
+		b.trees[path] = int(tree.Fd())
+		if err := errors.Join(create(b.private, name, info.IsDir()), attach(b.trees[path], b.private, name)); err != nil {
+			return fmt.Errorf("attach %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
+// enter seals the skeletons, pivots, and drops the old root with all on it.
+func (b *builder) enter() error {
+	for _, skeleton := range b.skeletons {
+		if err := seal(skeleton); err != nil {
+			return err
+		}
+	}
+	if err := unix.Fchdir(b.root); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return fmt.Errorf("pivot_root: %w", err)
+	}
+	// The old root now lies on top of the new one.
+	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+		return fmt.Errorf("detach the host's root: %w", err)
+	}
+	return unix.Chdir("/")
+}
+
+func (b *builder) add(entry Entry) error {
+	parent, name := filepath.Split(string(entry.Dest))
+	dir, err := openDir(b.root, strings.Trim(parent, "/"), !entry.Exists)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	switch {
+	case entry.Kind == Dir:
+		return create(dir, name, true)
+	case entry.Kind == Link:
+		return unix.Symlinkat(string(entry.Source), dir, name)
+	case entry.Kind == File && !entry.Exists:
+		return writeFile(dir, name, entry.Data)
+	}
+	mount, err := b.mountFor(entry)
+	if err != nil {
+		return err
+	}
+	if entry.Kind != Empty {
+		defer unix.Close(mount)
+	}
+	if !entry.Exists {
+		if err := create(dir, name, entry.IsDir); err != nil {
+			return err
+		}
+	}
+	if err := attach(mount, dir, name); err != nil {
+		return fmt.Errorf("attach mount: %w", err)
+	}
+	if entry.Kind == Proc {
+		return b.maskProc(mount)
+	}
+	return nil
+}
+
+func (b *builder) mountFor(entry Entry) (int, error) {
+	switch entry.Kind {
+	case File:
+		name := b.newName()
+		if err := writeFile(b.private, name, entry.Data); err != nil {
+			return -1, err
+		}
+		return Clone(b.private, name, readOnly)
+	case Private:
+		name, mode := b.newName(), uint32(0o1777)
+		if strings.HasPrefix(string(entry.Dest), "/home/") {
+			mode = 0o700
+		}
+		if err := unix.Mkdirat(b.private, name, mode); err != nil {
+			return -1, err
+		}
+		return Clone(b.private, name, inert)
+	case Empty:
+		return b.newSkeleton()
+	case Mask:
+		// A device on a nodev mount: programs that look for a regular file pass
+		// it by, and git does not take it for an emptied one.
+		return Clone(unix.AT_FDCWD, os.DevNull, readOnly)
+	case Proc:
+		return newProc()
+	case Terminals:
+		// Terminals come from a pool that the whole host shares.
+		return newMount("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode", "666", "mode", "620", "max", "256")
+	default:
+		return b.mountFromHost(entry)
+	}
+}
+
+func (b *builder) mountFromHost(entry Entry) (int, error) {
+	source, err := b.openSource(entry)
+	if err != nil {
+		return -1, fmt.Errorf("open %s: %w", entry.Source, err)
+	}
+	defer unix.Close(source)
+	switch entry.Kind {
+	case View, Overlay:
+		return b.overlay(entry, source)
+	case Writable:
+		return Clone(source, "", inert)
+	case Device:
+		// Read-only protects the node's mode and owner; the device still takes writes.
+		return Clone(source, "", readOnly&^unix.MOUNT_ATTR_NODEV)
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(source, &stat); err != nil {
+		return -1, err
+	}
+	if !entry.IsDir && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return -1, fmt.Errorf("%s is no longer a regular file", entry.Source)
+	}
+	return Clone(source, "", readOnly)
+}
+
+func (b *builder) openSource(entry Entry) (int, error) {
+	tree, ok := b.trees[entry.Tree]
+	switch {
+	case !ok:
+		return hostfs.OpenAt(unix.AT_FDCWD, string(entry.Source), unix.O_PATH, 0)
+	case entry.Source == entry.Tree:
+		return unix.FcntlInt(uintptr(tree), unix.F_DUPFD_CLOEXEC, 0)
+	default:
+		return hostfs.OpenAt(tree, string(entry.Source[len(entry.Tree)+1:]), unix.O_PATH, 0)
+	}
+}
+
+func (b *builder) newSkeleton() (int, error) {
+	mount, err := newMount("tmpfs", inert, "mode", "755")
+	if err == nil {
+		b.skeletons = append(b.skeletons, mount)
+	}
+	return mount, err
+}
+
+// newName returns an unused name in the private tmpfs.
+func (b *builder) newName() string {
+	b.names++
+	return strconv.Itoa(b.names)
+}

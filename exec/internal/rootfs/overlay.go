@@ -1,0 +1,76 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Layer is where the writes to one Overlay entry go.
+type Layer struct {
+	// Path is the directory on the host.
+	Path string
+	// Upper is the directory of changes, relative to Root.Private.
+	Upper string
+	// Lower is the host's directory.
+	Lower *os.File
+}
+
+// overlay mounts a View or an Overlay of source.
+func (b *builder) overlay(entry Entry, source int) (int, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(source, &stat); err != nil {
+		return -1, err
+	}
+	inPrivate := func(name string) string { return fdPath(b.private) + "/" + name }
+	top, mode := b.newName(), stat.Mode&0o777|0o700
+	if err := b.whiteouts(top, mode, entry); err != nil {
+		return -1, err
+	}
+	lower := inPrivate(top) + ":" + fdPath(source)
+	if entry.Kind == View {
+		if len(entry.Omit) == 0 {
+			// Two layers are the minimum. The first lends the directory its owner and times.
+			lower = fdPath(source) + ":" + inPrivate(top)
+		}
+		mount, err := newMount("overlay", readOnly, "lowerdir", lower)
+		if errors.Is(err, unix.EINVAL) {
+			err = fmt.Errorf("%w: its filesystem cannot be shown read-only without exposing its sockets; copy it elsewhere, or grant it with --rw", err)
+		}
+		return mount, err
+	}
+
+	upper, work := b.newName(), b.newName()
+	if err := errors.Join(unix.Mkdirat(b.private, upper, mode), create(b.private, work, true)); err != nil {
+		return -1, err
+	}
+	kept, err := unix.FcntlInt(uintptr(source), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	b.layers = append(b.layers, Layer{Path: string(entry.Source), Upper: upper, Lower: os.NewFile(uintptr(kept), "lower")})
+	return newMount("overlay", inert, "lowerdir", lower, "upperdir", inPrivate(upper), "workdir", inPrivate(work), "userxattr", "")
+}
+
+// whiteouts makes a layer that hides the files that entry omits. Unlike a mount
+// on the file, it still holds after the host has replaced it.
+func (b *builder) whiteouts(layer string, mode uint32, entry Entry) error {
+	if err := unix.Mkdirat(b.private, layer, mode); err != nil {
+		return err
+	}
+	for _, omitted := range entry.Omit {
+		dir, err := openDir(b.private, filepath.Dir(layer+"/"+string(omitted)), true)
+		if err != nil {
+			return err
+		}
+		err = unix.Mknodat(dir, filepath.Base(string(omitted)), unix.S_IFCHR, 0)
+		_ = unix.Close(dir)
+		if err != nil && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("hide %s: %w", omitted, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+// Package rootfs builds the sandbox's root filesystem from a Plan and moves
+// init into it. It decides nothing: package layout writes the plan.
+package rootfs
+
+import "github.com/egressbox/egressbox/internal/wire"
+
+// A Kind says what is put at an entry's Dest.
+type Kind uint8
+
+// The kinds up to Overlay show a host path, the entry's Source.
+const (
+	// Bind is a read-only bind mount. It passes sockets and FIFOs, so it is for
+	// regular files, the system directories, and filesystems that hold neither.
+	Bind Kind = iota
+	// View is a read-only overlay of a directory. Its sockets and FIFOs are the
+	// overlay's own inodes, and lead nowhere.
+	View
+	// Device is one device node.
+	Device
+	// Writable is a bind mount that changes the host's files.
+	Writable
+	// Overlay takes writes into the private tmpfs.
+	Overlay
+
+	// Dir is a directory, unless one is there already.
+	Dir
+	// Link is a symlink to Source.
+	Link
+	// File holds Data.
+	File
+	// Private is a fresh writable directory. All share one tmpfs.
+	Private
+	// Empty is a read-only directory that holds only the entries planned in it.
+	Empty
+	// Mask covers a file with one that cannot be opened.
+	Mask
+	// Proc is the procfs of the sandbox's PID namespace.
+	Proc
+	// Terminals is a devpts of the sandbox's own.
+	Terminals
+)
+
+// FromHost reports whether entries of this kind show a host path.
+func (k Kind) FromHost() bool { return k <= Overlay }
+
+// An Entry is one thing in the root. Neither of its paths holds a symlink.
+type Entry struct {
+	Kind   Kind
+	Dest   wire.Text
+	Source wire.Text `json:",omitempty"`
+	IsDir  bool      `json:",omitempty"`
+	// Tree, if set, is the host directory or file through which Source is
+	// reached when init could not open it by itself.
+	Tree wire.Text `json:",omitempty"`
+	// Omit lists files, relative to Dest, that a View or Overlay leaves out.
+	Omit []wire.Text `json:",omitempty"`
+	Data []byte      `json:",omitempty"`
+	// Exists is set when Dest lies in a host directory, where nothing may be created.
+	Exists bool `json:",omitempty"`
+	// Optional entries are left out if they cannot be mounted.
+	Optional bool `json:",omitempty"`
+}
+
+// A Plan is a whole root. Parents come before what lies in them.
+type Plan struct {
+	Entries []Entry
+	// TmpSize bounds, in bytes, all Private directories and Overlay writes together.
+	TmpSize int64
+	// HostRoot makes all of /proc read-only: uid 0 owns the host's files there.
+	HostRoot bool
+}

@@ -1,0 +1,106 @@
+package grants
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/hostfs"
+)
+
+// makeScratch creates the scratch directory if need be, and returns its path.
+func (s *Set) makeScratch(name string) (string, error) {
+	path, err := s.Resolve(name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	// Checked again afterwards: someone may have won the race to create it.
+	if err := checkOwned(path.Real); err != nil {
+		return "", err
+	}
+	if err := hostfs.MkdirAll(path.Real, 0o777); err != nil {
+		return "", fmt.Errorf("%w; name a directory that you can create", err)
+	}
+	if err := checkOwned(path.Real); err != nil {
+		return "", err
+	}
+	if err := unix.Access(path.Real, unix.W_OK|unix.X_OK); err != nil {
+		return "", fmt.Errorf("%w; name a directory that you can write", err)
+	}
+	return path.Real, nil
+}
+
+// OpenLog opens a file for appending, creating it if need be, and returns its
+// resolved path too. The path is empty for a descriptor named through /dev/fd.
+func (s *Set) OpenLog(name string) (*os.File, string, error) {
+	// O_NONBLOCK makes a FIFO without a reader an error instead of a hang.
+	const flags = os.O_WRONLY | os.O_APPEND | unix.O_NONBLOCK | unix.O_NOCTTY
+	if fd, ok := ownDescriptor(name); ok {
+		copied, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 3)
+		if err != nil {
+			return nil, "", fmt.Errorf("%s: %w", name, err)
+		}
+		return os.NewFile(uintptr(copied), name), "", nil
+	}
+	path, err := s.Resolve(name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, "", err
+	}
+	if err := checkPlanted(path.Real); err != nil {
+		return nil, "", err
+	}
+	file, err := hostfs.Open(path.Real, flags|os.O_CREATE, 0o600)
+	if err != nil || !s.CanWrite(path.Real) {
+		return file, path.Real, err
+	}
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Sys().(*syscall.Stat_t).Nlink != 1 {
+		_ = file.Close()
+		return nil, "", fmt.Errorf("%s lies under a writable grant and is not a regular file with one name; remove it, or log elsewhere", name)
+	}
+	return file, path.Real, nil
+}
+
+// ownDescriptor returns the descriptor that a name such as /dev/fd/3 stands for.
+func ownDescriptor(name string) (fd uintptr, ok bool) {
+	switch name {
+	case "/dev/stdout":
+		return 1, true
+	case "/dev/stderr":
+		return 2, true
+	}
+	for _, dir := range []string{"/dev/fd/", "/proc/self/fd/"} {
+		if _, err := fmt.Sscanf(name, dir+"%d", &fd); err == nil {
+			return fd, name == fmt.Sprint(dir, fd)
+		}
+	}
+	return 0, false
+}
+
+// checkOwned refuses a path that another user planted, or that lies under
+// something planted. Root may pass through the directories of any owner.
+func checkOwned(path string) error {
+	err := checkPlanted(path)
+	for os.Geteuid() != 0 && err == nil && path != "/" {
+		path = filepath.Dir(path)
+		err = checkPlanted(path)
+	}
+	return err
+}
+
+// checkPlanted refuses an entry of a sticky directory that belongs to neither
+// the caller, root nor the directory's owner.
+func checkPlanted(path string) error {
+	var entry, dir unix.Stat_t
+	if unix.Lstat(path, &entry) != nil || unix.Lstat(filepath.Dir(path), &dir) != nil || dir.Mode&unix.S_ISVTX == 0 {
+		return nil
+	}
+	if entry.Uid == 0 || entry.Uid == dir.Uid || int(entry.Uid) == os.Geteuid() {
+		return nil
+	}
+	return fmt.Errorf("%s belongs to another user (uid %d) in a shared directory; remove it, or name a path of your own", path, entry.Uid)
+}

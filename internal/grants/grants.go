@@ -1,0 +1,119 @@
+// Package grants resolves the host paths that a policy names, and holds the
+// rule that the host side follows no symlink the command could have made
+// (promise 11).
+package grants
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// A Grant is a host path and where it appears inside.
+type Grant struct {
+	hostfs.Path
+	// Flag is how the user asked for it, for messages.
+	Flag string
+	Dest string
+	Mode fs.FileMode
+}
+
+// A Set is the grants of one policy.
+type Set struct {
+	ReadOnly, Writable, Overlay, Hidden []Grant
+	// Scratch is the scratch directory, which is among Writable too.
+	Scratch string
+
+	writable []string
+}
+
+// New resolves the paths of cfg, and creates its scratch directory.
+func New(cfg *policy.Config) (*Set, error) {
+	s := &Set{writable: writableRoots(cfg)}
+	var err error
+	add := func(list *[]Grant, flag, name, dest string) {
+		if err == nil {
+			var grant Grant
+			grant, err = s.grant(flag, name, dest)
+			*list = append(*list, grant)
+		}
+	}
+	if cfg.Scratch != "" {
+		if s.Scratch, err = s.makeScratch(cfg.Scratch); err != nil {
+			return nil, fmt.Errorf("--scratch %s: %w", cfg.Scratch, err)
+		}
+		add(&s.Writable, "--scratch", cfg.Scratch, "")
+	}
+	for _, grant := range cfg.RO {
+		add(&s.ReadOnly, "--ro", grant.Path, grant.Dest)
+	}
+	for _, grant := range cfg.RW {
+		add(&s.Writable, "--rw", grant.Path, grant.Dest)
+	}
+	for _, name := range cfg.Overlay {
+		add(&s.Overlay, "--overlay", name, "")
+	}
+	for _, name := range cfg.Hide {
+		add(&s.Hidden, "--hide", name, "")
+	}
+	return s, err
+}
+
+// writableRoots is where cfg's writable grants lead. Errors are left to New.
+func writableRoots(cfg *policy.Config) []string {
+	var roots []string
+	for _, grant := range append([]policy.Grant{{Path: cfg.Scratch}}, cfg.RW...) {
+		if grant.Path != "" {
+			path, _ := hostfs.Resolve(grant.Path)
+			roots = append(roots, path.Real)
+		}
+	}
+	return roots
+}
+
+// CanWrite reports whether the command may change the resolved path.
+func (s *Set) CanWrite(path string) bool {
+	return slices.ContainsFunc(s.writable, func(root string) bool { return hostfs.Within(path, root) })
+}
+
+// Resolve is hostfs.Resolve, but refuses a symlink that lies under a writable
+// grant, or that another user put in a sticky directory.
+func (s *Set) Resolve(name string) (hostfs.Path, error) {
+	path, err := hostfs.Resolve(name)
+	for _, link := range path.Links {
+		if s.CanWrite(link.Path) {
+			return path, fmt.Errorf("%s is a symlink under a writable grant, so sandboxed code could have made it; name its target instead", link.Path)
+		}
+		if err := checkPlanted(link.Path); err != nil {
+			return path, err
+		}
+	}
+	return path, err
+}
+
+func (s *Set) grant(flag, name, dest string) (Grant, error) {
+	grant := Grant{Flag: flag + " " + name}
+	var info fs.FileInfo
+	var err error
+	if grant.Path, err = s.Resolve(name); err == nil {
+		info, err = os.Lstat(grant.Real)
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return grant, fmt.Errorf("%s: no such file or directory; correct the path, or create it first", grant.Flag)
+	case err != nil:
+		return grant, fmt.Errorf("%s: %w", grant.Flag, err)
+	}
+	grant.Mode, grant.Dest = info.Mode(), grant.Real
+	if dest != "" {
+		grant.Links = nil
+		grant.Dest, err = filepath.Abs(dest)
+	}
+	return grant, err
+}
