@@ -117,3 +117,13 @@ func (s *Set) grant(flag, name, dest string) (Grant, error) {
 	}
 	return grant, err
 }
+
+// Source vets the name of a file that the policy is read from, and returns its
+// resolved path. That may not exist: a pipe has none.
+func (s *Set) Source(name string) (string, error) {
+	path, err := s.Resolve(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return path.Real, err
+}

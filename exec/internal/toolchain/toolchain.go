@@ -29,7 +29,8 @@ type Host struct {
 	Getenv    func(string) string
 	// System reports whether a path is in a directory that is always shown.
 	System func(path string) bool
-	// Untrusted reports whether sandboxed code could have written a path.
+	// Untrusted reports whether a path is in the project: shown anyway, and
+	// perhaps written by sandboxed code.
 	Untrusted func(path string) bool
 	// HoldsHome reports whether a directory is a home, or lies above one.
 	HoldsHome func(dir string) bool
@@ -83,7 +84,7 @@ func (f *finder) program(name string, named bool, depth int) {
 		named = named && !f.Untrusted(link.Path)
 		f.binDir(filepath.Dir(link.Path), depth)
 	}
-	known := f.System(path.Real) || f.binDir(filepath.Dir(path.Real), depth) || f.installed(path.Real, depth)
+	known := f.System(path.Real) || f.binDir(filepath.Dir(path.Real), depth) || f.installed(path.Real, depth) || f.Untrusted(path.Real)
 	if !known && !named {
 		return
 	}

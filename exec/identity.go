@@ -1,0 +1,82 @@
+package exec
+
+import (
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+	"strings"
+
+	"github.com/egressbox/egressbox/exec/internal/layout"
+	"github.com/egressbox/egressbox/internal/privilege"
+)
+
+// nobody is the uid and gid of a command that root started.
+const nobody = 65534
+
+// An identity is who the command is on the host (promise 10).
+type identity struct {
+	layout.User
+	// other is set if that is not the caller. The supervisor then opens the
+	// granted paths, and groups replace the caller's.
+	other  bool
+	groups []int
+	// idmap is set if granted files are to appear as the command's own.
+	idmap bool
+}
+
+func resolveIdentity(name string) (identity, error) {
+	caller := layout.User{UID: os.Geteuid(), GID: os.Getegid()}
+	switch {
+	case name == "" && caller.UID == 0:
+		return identity{User: layout.User{UID: nobody, GID: nobody, Name: "nobody"}, other: true, idmap: true}, nil
+	case name == "":
+		return identity{User: caller}, nil
+	}
+	id, err := lookUpUser(name)
+	switch {
+	case err != nil:
+		return id, fmt.Errorf("--user %s: %w; give a name from /etc/passwd, a uid, or UID:GID", name, err)
+	case id.UID == caller.UID && (id.GID == caller.GID || !strings.Contains(name, ":")):
+		return identity{User: caller}, nil
+	case !privilege.Root():
+		return id, fmt.Errorf("--user %s: only root can run a command as another user; leave the flag out", name)
+	}
+	return id, nil
+}
+
+// lookUpUser reads USER[:GROUP], each a name or a number.
+func lookUpUser(name string) (identity, error) {
+	userName, groupName, hasGroup := strings.Cut(name, ":")
+	id := identity{other: true}
+	account, err := user.Lookup(userName)
+	if uid, ok := parseID(userName); ok {
+		id.UID, id.GID = uid, uid
+		account, _ = user.LookupId(userName)
+	} else if err != nil {
+		return id, err
+	}
+	if account != nil {
+		id.UID, _ = parseID(account.Uid)
+		id.GID, _ = parseID(account.Gid)
+		id.Name, id.groups = account.Username, privilege.Groups(account)
+	}
+	if !hasGroup {
+		return id, nil
+	}
+	if _, ok := parseID(groupName); !ok {
+		group, err := user.LookupGroup(groupName)
+		if err != nil {
+			return id, err
+		}
+		groupName = group.Gid
+	}
+	id.GID, _ = parseID(groupName)
+	id.groups = nil
+	return id, nil
+}
+
+func parseID(text string) (int, bool) {
+	id, err := strconv.ParseUint(text, 10, 31)
+	return int(id), err == nil
+}

@@ -1,0 +1,175 @@
+package pid1
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/exec/internal/changes"
+	"github.com/egressbox/egressbox/exec/internal/landlock"
+	"github.com/egressbox/egressbox/exec/internal/layout"
+	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/gateway"
+	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// statusFailed is init's exit status when it cannot go on.
+const statusFailed = 125
+
+type process struct {
+	Setup
+	control *wire.Conn
+	proc    *os.File
+	root    rootfs.Root
+
+	joins    []*os.File
+	streams  [3]*os.File
+	terminal *os.File // the command's side
+	ruleset  *os.File // nil without Landlock
+}
+
+// Main runs init and exits, if that is what this process was started as.
+func Main() {
+	if len(os.Args) != 2 || os.Args[0] != Name || os.Getpid() != 1 {
+		return
+	}
+	p := &process{control: wire.New(os.NewFile(controlFD, "control"))}
+	exit, err := p.run()
+	if p.control.Send(Report{Exit: exit, Err: wire.NewError(err)}) != nil || err != nil {
+		os.Exit(statusFailed)
+	}
+	// The gateway serves on until the supervisor has drained the network.
+	select {}
+}
+
+func (p *process) run() (*Exit, error) {
+	// The command has init's uid. This keeps it out of init's memory and descriptors.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return nil, fmt.Errorf("make init undumpable: %w", err)
+	}
+	mode, err := strconv.Atoi(os.Args[1])
+	if err != nil {
+		return nil, err
+	}
+	if p.proc, err = rootfs.NewProc(); err != nil {
+		return nil, err
+	}
+	go gateway.Serve(wire.New(os.NewFile(gatewayFD, "gateway")), policy.NetMode(mode), p.proc)
+	resetSignals()
+	if err := p.setUp(); err != nil {
+		return nil, err
+	}
+
+	var start Request
+	if _, err := p.control.Receive(&start); err != nil {
+		return nil, err
+	}
+	pid, err := p.start(start)
+	wire.CloseAll(p.streams[:])
+	if err == nil {
+		go p.serveSignals(pid)
+		return p.wait(pid)
+	}
+	go p.serveSignals(0)
+	_ = p.terminal.Close()
+	if failed, ok := errors.AsType[*execError](err); ok {
+		return &Exit{Code: failed.status(), Message: failed.Error()}, nil
+	}
+	return nil, err
+}
+
+// resetSignals removes the runtime's handlers. The kernel then drops whatever
+// the command sends to PID 1, and a forked child can safely unblock signals.
+func resetSignals() {
+	var defaultAction [4]uint64
+	for signal := uintptr(1); signal <= 64; signal++ {
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0)
+	}
+}
+
+func (p *process) setUp() error {
+	files, err := p.control.Receive(&p.Setup)
+	if err != nil {
+		return err
+	}
+	trees := map[wire.Text]*os.File{}
+	for i, path := range p.Trees {
+		trees[path] = files[i]
+	}
+	p.joins = files[len(trees):][:p.Joins]
+	if p.root, err = rootfs.Build(p.Plan, trees); err != nil {
+		return err
+	}
+	wire.CloseAll(files[:len(trees)])
+	if err := unix.Sethostname([]byte(layout.Hostname)); err != nil {
+		return fmt.Errorf("set the host name: %w", err)
+	}
+	if p.ruleset, err = landlock.Ruleset(p.Plan); err != nil {
+		return err
+	}
+	// What this file lists depends on the IPC namespace of whoever opened it.
+	shared, err := os.Open("/proc/sysvipc/shm")
+	if err != nil {
+		if shared, err = os.Open(os.DevNull); err != nil {
+			return err
+		}
+	}
+	defer shared.Close()
+	ready := []*os.File{FileProc: p.proc, FilePrivate: p.root.Private, FileSharedMemory: shared}
+	master, err := p.openStreams(files[len(trees)+p.Joins:])
+	if err != nil {
+		return err
+	}
+	if master != nil {
+		defer master.Close()
+		ready = append(ready, master)
+	}
+	return p.control.Send(Report{}, ready...)
+}
+
+// serveSignals passes signals on. It ends init, and so the sandbox, once the
+// supervisor is gone (promise 2).
+func (p *process) serveSignals(command int) {
+	for {
+		var request Request
+		if _, err := p.control.Receive(&request); err != nil {
+			os.Exit(0)
+		}
+		if command != 0 {
+			_ = unix.Kill([...]int{Command: command, Group: -command, Everyone: -1}[request.Target], request.Signal)
+		}
+	}
+}
+
+// wait reaps until the command has ended, and then ends the rest of its tree.
+func (p *process) wait(command int) (*Exit, error) {
+	exit := &Exit{}
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, unix.WUNTRACED|unix.WALL, nil)
+		switch {
+		case errors.Is(err, unix.ECHILD):
+			_ = p.terminal.Close()
+			var tmp unix.Statfs_t
+			exit.TmpFull = unix.Fstatfs(int(p.root.Private.Fd()), &tmp) == nil && (tmp.Bavail == 0 || tmp.Ffree == 0)
+			exit.Changes, err = changes.List(p.root)
+			return exit, err
+		case pid != command:
+		case status.Stopped():
+			_ = p.control.Send(Report{Stopped: true})
+		default:
+			exit.Code, command = status.ExitStatus(), 0
+			if status.Signaled() {
+				exit.Code = 128 + int(status.Signal())
+			}
+			// No fork can slip past this: the kernel holds the task list meanwhile.
+			_ = unix.Kill(-1, unix.SIGKILL)
+		}
+	}
+}

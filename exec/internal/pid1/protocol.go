@@ -1,0 +1,99 @@
+// Package pid1 is the sandbox's init: this binary again, as PID 1 and root of
+// the run's user namespace. It builds the root, starts the command without any
+// of its own privileges, reaps, and ends the whole tree with the command.
+//
+//	supervisor                 init
+//	  Setup, with files   -->
+//	                      <--  Report, with files: ready
+//	  Request: Start      -->
+//	  Request: Signal...  -->
+//	                      <--  Report: Stopped...
+//	                      <--  Report: Exit
+//
+// A Report with Err may come at any time, and is the last.
+package pid1
+
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/exec/internal/changes"
+	"github.com/egressbox/egressbox/exec/internal/limits"
+	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/exec/internal/seccomp"
+	"github.com/egressbox/egressbox/exec/internal/stdio"
+	"github.com/egressbox/egressbox/internal/wire"
+)
+
+// Name is init's argv[0]. Its one argument is the policy.NetMode, as a number.
+const Name = "egressbox-init"
+
+// The descriptors that init starts with, after the standard three.
+const (
+	controlFD = 3 + iota
+	gatewayFD
+)
+
+// Setup describes the sandbox. Its files are the Trees, then the Joins, then
+// one for each stream that is a pipe.
+type Setup struct {
+	Plan  rootfs.Plan
+	Trees []wire.Text
+	// Joins counts the cgroup files by which the command enters its limits.
+	Joins   int
+	Streams [3]stdio.Kind
+
+	// UID and GID are the command's, as it sees them.
+	UID, GID int
+	Workdir  wire.Text
+	Env      []wire.Text
+	Rlimits  []limits.Rlimit
+	// Profile is the operator's seccomp filter, and Pass its token.
+	Profile []unix.SockFilter
+	Pass    seccomp.Pass
+}
+
+// The files of the first Report. The last is there only if a stream is a terminal.
+const (
+	FileProc = iota
+	FilePrivate
+	FileSharedMemory
+	FileTerminal
+)
+
+// A Target is who gets a signal.
+type Target int
+
+// The targets, from narrow to wide.
+const (
+	Command Target = iota
+	Group
+	Everyone
+)
+
+// A Request starts the command, or signals it.
+type Request struct {
+	Args  []wire.Text       `json:",omitempty"`
+	Files map[string][]byte `json:",omitempty"`
+
+	Signal syscall.Signal `json:",omitempty"`
+	Target Target         `json:",omitempty"`
+}
+
+// A Report is news from init.
+type Report struct {
+	Err     *wire.Error `json:",omitempty"`
+	Stopped bool        `json:",omitempty"`
+	Exit    *Exit       `json:",omitempty"`
+}
+
+// Exit says how the command ended. No process of its tree is left.
+type Exit struct {
+	Code int
+	// Message says why the command could not be run, with code 126 or 127.
+	Message string
+	// TmpFull is set if the private tmpfs had no room left.
+	TmpFull bool
+	Changes []changes.Change
+}

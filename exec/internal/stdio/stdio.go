@@ -1,0 +1,211 @@
+// Package stdio stands between the caller's standard streams and the command's
+// (promise 9). The command never holds a descriptor of the caller's: through
+// one it could reopen a file for writing, connect a socket elsewhere, feed the
+// pipe that a shell reads its script from, or reach the terminal's input queue.
+// It gets pipes and a terminal of its own, and the supervisor copies.
+package stdio
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/egressbox/egressbox/internal/wire"
+)
+
+// A Kind is what one of the command's streams is.
+type Kind uint8
+
+// The kinds of stream.
+const (
+	Null Kind = iota
+	Pipe
+	Terminal
+)
+
+// Streams are the three of one run.
+type Streams struct {
+	Kinds [3]Kind
+	// Ends holds the command's end for each Pipe. CloseEnds closes them.
+	Ends []*os.File
+	// Console is the caller's terminal, or nil if no stream is one.
+	Console *Console
+
+	feed    func(stop int)
+	outputs []output
+	// stop becomes readable when stopper is closed.
+	stop, stopper *os.File
+	owned         []*os.File
+	running       sync.WaitGroup
+
+	mu     sync.Mutex
+	failed error
+}
+
+type output struct{ from, to *os.File }
+
+// Open makes the command's streams for the caller's, of which any may be nil.
+func Open(files [3]*os.File) (*Streams, error) {
+	s := &Streams{}
+	var infos [3]fs.FileInfo
+	for i, file := range files {
+		if file == nil {
+			continue
+		}
+		var err error
+		if infos[i], err = file.Stat(); err == nil {
+			err = s.open(i, file, infos)
+		}
+		if err != nil {
+			s.Close()
+			return nil, fmt.Errorf("standard %s: %w", [...]string{"input", "output", "error"}[i], err)
+		}
+	}
+	return s, nil
+}
+
+func (s *Streams) open(i int, caller *os.File, infos [3]fs.FileInfo) error {
+	info := infos[i]
+	device := info.Sys().(*syscall.Stat_t).Rdev
+	isDevice := info.Mode()&fs.ModeCharDevice != 0
+	switch {
+	case info.IsDir():
+		return errors.New("is a directory; redirect it from a file")
+	case isDevice && device == unix.Mkdev(1, 3):
+		return nil
+	case i == 2 && s.Kinds[1] == Pipe && os.SameFile(infos[1], info):
+		// One pipe keeps the order of what is written to both.
+		s.Kinds[i], s.Ends = Pipe, append(s.Ends, s.Ends[len(s.Ends)-1])
+		return nil
+	}
+	file, err := Copy(caller)
+	if err != nil {
+		return err
+	}
+	s.owned = append(s.owned, file)
+	if isDevice && term.IsTerminal(int(file.Fd())) && (s.Console == nil || s.Console.device == device) {
+		if s.Console == nil {
+			s.Console = &Console{device: device}
+		}
+		s.Kinds[i], s.Console.files[i] = Terminal, file
+		return nil
+	}
+	reader, writer, err := pipe()
+	if err != nil {
+		return err
+	}
+	s.Kinds[i] = Pipe
+	if i == 0 {
+		s.Ends, s.owned = append(s.Ends, reader), append(s.owned, writer)
+		s.feed = func(stop int) { feed(file, info.Mode(), writer, stop) }
+		return unix.SetNonblock(int(writer.Fd()), true)
+	}
+	s.Ends, s.owned = append(s.Ends, writer), append(s.owned, reader)
+	s.outputs = append(s.outputs, output{reader, file})
+	return nil
+}
+
+// Copy duplicates a descriptor, leaving its blocking mode alone.
+func Copy(file *os.File) (*os.File, error) {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var copied int
+	var copyErr error
+	err = raw.Control(func(fd uintptr) { copied, copyErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 3) })
+	if err := errors.Join(err, copyErr); err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(copied), file.Name()), nil
+}
+
+// pipe returns a blocking pipe. Its mode lets the command reopen it as
+// /dev/stdout whatever its uid; it has no path by which anyone else could.
+func pipe() (reader, writer *os.File, err error) {
+	var fds [2]int
+	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(fds[0]), "pipe"), os.NewFile(uintptr(fds[1]), "pipe"), unix.Fchmod(fds[0], 0o666)
+}
+
+// CloseEnds closes the supervisor's copies of the command's ends.
+func (s *Streams) CloseEnds() { wire.CloseAll(s.Ends) }
+
+// Start begins to copy. master is the supervisor's side of the command's
+// terminal, if it has one.
+func (s *Streams) Start(master *os.File) (err error) {
+	if s.stop, s.stopper, err = pipe(); err != nil {
+		return err
+	}
+	stop := int(s.stop.Fd())
+	if s.Console != nil {
+		if err := s.Console.attach(master); err != nil {
+			return fmt.Errorf("set up the terminal: %w", err)
+		}
+		s.outputs = append(s.outputs, output{master, s.Console.screen()})
+		if s.Kinds[0] == Terminal {
+			s.feed = s.Console.feed
+		}
+	}
+	if s.feed != nil {
+		s.running.Go(func() { s.feed(stop) })
+	}
+	for _, out := range s.outputs {
+		s.running.Go(func() { s.drain(out) })
+	}
+	return nil
+}
+
+// drain copies one output. If the caller's end is closed, so is the command's.
+func (s *Streams) drain(out output) {
+	defer out.from.Close()
+	// Bare interfaces keep io.Copy from splicing, which would let the command
+	// change pages after they were passed on.
+	_, err := io.Copy(struct{ io.Writer }{out.to}, struct{ io.Reader }{out.from})
+	// EIO is how a terminal ends.
+	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.EIO) && !errors.Is(err, unix.ECONNRESET) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.failed = fmt.Errorf("the command's output was cut short: %w", err)
+	}
+}
+
+// Finish, once the command's tree is dead, waits until its output is passed on
+// or abandon is closed, and restores the terminal.
+func (s *Streams) Finish(abandon <-chan struct{}) error {
+	_ = s.stopper.Close()
+	done := make(chan struct{})
+	go func() {
+		s.running.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-abandon:
+	}
+	s.Console.restore()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failed
+}
+
+// Close releases everything.
+func (s *Streams) Close() {
+	s.Console.restore()
+	s.CloseEnds()
+	_ = s.stopper.Close()
+	// A copy that was abandoned still uses its descriptors.
+	go func() {
+		s.running.Wait()
+		wire.CloseAll(append(s.owned, s.stop))
+	}()
+}

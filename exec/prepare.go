@@ -1,0 +1,218 @@
+// Package exec runs one command in its own namespaces, on a read-only root,
+// under seccomp and limits. It is the half of package sandbox that is not the
+// network; programs should use that one.
+//
+// The steps are Spawn, Prepare, Ready, Start, Wait and Close. They are apart so
+// that init starts, and builds the root, while the caller sets up the network.
+package exec
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/exec/internal/layout"
+	"github.com/egressbox/egressbox/exec/internal/limits"
+	"github.com/egressbox/egressbox/exec/internal/pid1"
+	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/exec/internal/seccomp"
+	"github.com/egressbox/egressbox/exec/internal/stdio"
+	"github.com/egressbox/egressbox/internal/grants"
+	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/policy"
+)
+
+const (
+	// Without --tmp-size, the private directories get a quarter of the host's
+	// memory, up to this much: room for a large build, and no harm to the host.
+	defaultTmpSize = 4 << 30
+	// maxProfileSize is a hundred times Docker's default profile.
+	maxProfileSize = 2 << 20
+)
+
+// A Process is a sandbox's init and, once started, its command.
+type Process struct {
+	config   *policy.Config
+	identity identity
+	limits   *limits.Enforcer
+	streams  *stdio.Streams
+	control  *wire.Conn
+	gateway  *wire.Conn
+
+	// spawned is closed once pid, pidfd and spawnErr are set.
+	spawned, reaped chan struct{}
+	pid             int
+	pidfd           *os.File
+	spawnErr        error
+
+	hints   []string
+	tmpSize int64
+	review  *review
+	// files came with init's first report.
+	files []*os.File
+
+	started, ended, suspending atomic.Bool
+	// abandon is closed when the run's output is no longer waited for.
+	abandon   chan struct{}
+	abandoned sync.Once
+}
+
+// A Spec is what a run needs beyond its policy.
+type Spec struct {
+	Grants *grants.Set
+	// Programs are those whose toolchains are shown.
+	Programs []string
+	// Files are put in the root, and Env is added to the environment.
+	Files map[string][]byte
+	Env   []string
+	// Protected host files stay read-only under a writable grant. Secret ones are hidden.
+	Protected, Secret []string
+	Notice            func(string)
+}
+
+// Spawn starts init in new namespaces, without waiting for it. streams are the
+// caller's standard three, and may be nil.
+func Spawn(cfg *policy.Config, streams [3]*os.File) (_ *Process, err error) {
+	p := &Process{config: cfg, spawned: make(chan struct{}), reaped: make(chan struct{}), abandon: make(chan struct{})}
+	if p.identity, err = resolveIdentity(cfg.User); err != nil {
+		return nil, err
+	}
+	p.limits, err = limits.New(limits.Limits{
+		CPUTime: cfg.CPUTime, Memory: int64(cfg.Memory), CPUs: cfg.CPUs, PIDs: cfg.PIDs, OpenFiles: cfg.OpenFiles,
+		HostRoot: p.identity.UID == 0,
+	})
+	if err != nil {
+		return nil, err
+	}
+	ends := make([]*os.File, 2)
+	if p.control, ends[0], err = wire.Pair(); err != nil {
+		return nil, errors.Join(err, p.limits.Close())
+	}
+	if p.gateway, ends[1], err = wire.Pair(); err != nil {
+		return nil, errors.Join(err, p.limits.Close(), p.control.Close(), ends[0].Close())
+	}
+	go p.runInit(ends)
+	if p.streams, err = stdio.Open(streams); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
+}
+
+// Gateway returns the connection to init's half of the network, and init's PID.
+func (p *Process) Gateway() (*wire.Conn, int, error) {
+	<-p.spawned
+	return p.gateway, p.pid, p.spawnErr
+}
+
+// Printing calls print, which may write lines to the caller's terminal.
+func (p *Process) Printing(print func()) { p.streams.Console.Printing(print) }
+
+// Prepare plans the root and has init build it.
+func (p *Process) Prepare(spec Spec) error {
+	setup := pid1.Setup{
+		Joins: len(p.limits.JoinFiles()), Streams: p.streams.Kinds,
+		UID: p.identity.UID, GID: p.identity.GID, Rlimits: p.limits.Rlimits(),
+	}
+	if name := p.config.Seccomp; name != "" {
+		path, err := loadProfile(name, spec.Grants, &setup)
+		if err != nil {
+			return fmt.Errorf("--seccomp %s: %w", name, err)
+		}
+		spec.Protected = append(spec.Protected, path)
+	}
+	if binary, err := os.Executable(); err == nil {
+		spec.Protected = append(spec.Protected, binary)
+	}
+	planned, err := layout.New(layout.Request{
+		Grants: spec.Grants, Workdir: p.config.Workdir, Args: p.config.Command, Programs: spec.Programs,
+		Env: p.config.Env, Extra: spec.Env, Files: spec.Files,
+		Protected: spec.Protected, Secret: spec.Secret, User: p.identity.User,
+	})
+	if err != nil {
+		return err
+	}
+	if name := p.config.OverlaySave; name != "" {
+		if p.review, err = newReview(name, spec.Grants); err != nil {
+			return fmt.Errorf("--overlay-save %s: %w", name, err)
+		}
+	}
+	for _, notice := range planned.Notices {
+		spec.Notice(notice)
+	}
+	p.hints, p.tmpSize = planned.Hints, tmpSize(p.config)
+	setup.Plan = rootfs.Plan{Entries: planned.Entries, TmpSize: p.tmpSize, HostRoot: p.identity.UID == 0}
+	setup.Workdir, setup.Env = wire.Text(planned.Workdir), wire.Convert[wire.Text](planned.Env)
+
+	var trees []*os.File
+	if p.identity.other {
+		if setup.Trees, trees, err = openTrees(planned.Entries, p.identity); err != nil {
+			return err
+		}
+	}
+	defer wire.CloseAll(trees)
+	defer p.streams.CloseEnds()
+	// If init has failed already, Ready says why.
+	if err := p.control.Send(setup, slices.Concat(trees, p.limits.JoinFiles(), p.streams.Ends)...); !errors.Is(err, unix.EPIPE) {
+		return err
+	}
+	return nil
+}
+
+// Ready waits until the root is built.
+func (p *Process) Ready() (err error) {
+	if <-p.spawned; p.spawnErr != nil {
+		return p.spawnErr
+	}
+	var report pid1.Report
+	if p.files, err = p.control.Receive(&report); err != nil {
+		return fmt.Errorf("the sandbox's init ended during set-up: %w", err)
+	}
+	if report.Err != nil {
+		return report.Err
+	}
+	return nil
+}
+
+func tmpSize(cfg *policy.Config) int64 {
+	if cfg.TmpSize != 0 {
+		return int64(cfg.TmpSize)
+	}
+	var host unix.Sysinfo_t
+	if unix.Sysinfo(&host) != nil {
+		return defaultTmpSize
+	}
+	return min(defaultTmpSize, int64(host.Totalram)*int64(host.Unit)/4)
+}
+
+// loadProfile compiles the operator's seccomp profile into setup, and returns its path.
+func loadProfile(name string, set *grants.Set, setup *pid1.Setup) (string, error) {
+	path, err := set.Source(name)
+	if err != nil {
+		return "", err
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxProfileSize+1))
+	if err != nil {
+		return "", err
+	}
+	if len(text) > maxProfileSize {
+		return "", errors.New("larger than 2 MiB; give a profile in Docker's JSON format")
+	}
+	if err := binary.Read(rand.Reader, binary.NativeEndian, &setup.Pass); err != nil {
+		return "", err
+	}
+	setup.Profile, err = seccomp.Compile(text, setup.Pass)
+	return path, err
+}

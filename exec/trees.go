@@ -1,0 +1,79 @@
+package exec
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/exec/internal/idmap"
+	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/privilege"
+	"github.com/egressbox/egressbox/internal/wire"
+)
+
+// openTrees opens the granted paths for an init that is another user, and so
+// cannot pass through the caller's directories. Each is opened with the caller's
+// rights, and handed over as an unattached mount.
+func openTrees(entries []rootfs.Entry, id identity) (paths []wire.Text, mounts []*os.File, err error) {
+	kinds := map[wire.Text][]rootfs.Kind{}
+	for _, entry := range entries {
+		if entry.Tree != "" && entry.Kind != rootfs.Device {
+			kinds[entry.Tree] = append(kinds[entry.Tree], entry.Kind)
+		}
+	}
+	for path, uses := range kinds {
+		mount, err := openTree(string(path), uses, id)
+		if err != nil {
+			wire.CloseAll(mounts)
+			return nil, nil, err
+		}
+		if mount != nil {
+			paths, mounts = append(paths, path), append(mounts, mount)
+		}
+	}
+	return paths, mounts, nil
+}
+
+// openTree does without the mount or its idmap where they cannot be had, as in
+// a container. That only leaves the command less, unless it was meant to write.
+func openTree(path string, uses []rootfs.Kind, id identity) (*os.File, error) {
+	source, err := hostfs.Open(path, unix.O_PATH, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	written := slices.Contains(uses, rootfs.Writable) || slices.Contains(uses, rootfs.Overlay)
+	var mount *os.File
+	err = privilege.AsRoot(func() error {
+		fd, err := rootfs.Clone(int(source.Fd()), "", 0)
+		if err != nil {
+			return err
+		}
+		mount = os.NewFile(uintptr(fd), path)
+		if !id.idmap {
+			return nil
+		}
+		if (slices.Contains(uses, rootfs.View) || slices.Contains(uses, rootfs.Overlay)) && !overlayTakesIdmaps() {
+			return errors.New("overlayfs takes idmapped mounts from Linux 5.19 on")
+		}
+		return idmap.Apply(fd, idmap.IDs{UID: id.UID, GID: id.GID})
+	})
+	var stat unix.Stat_t
+	if err != nil && id.idmap && written && unix.Fstat(int(source.Fd()), &stat) == nil && int(stat.Uid) != id.UID && stat.Mode&0o002 == 0 {
+		_ = mount.Close()
+		return nil, fmt.Errorf("%s cannot be idmapped for the unprivileged command (%w); give it to uid %d, or name its owner with --user", path, err, id.UID)
+	}
+	return mount, nil
+}
+
+func overlayTakesIdmaps() bool {
+	var name unix.Utsname
+	var major, minor int
+	_ = unix.Uname(&name)
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor)
+	return major > 5 || major == 5 && minor >= 19
+}
