@@ -14,10 +14,13 @@ import (
 )
 
 // makeScratch creates the scratch directory if need be, and returns its path.
-func (s *Set) makeScratch(name string) (string, error) {
+func (s *Set) makeScratch(name string, direct bool) (string, error) {
 	path, err := s.Resolve(name)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", err
+	}
+	if direct && len(path.Links) > 0 {
+		return "", fmt.Errorf("%s is a symlink, which earlier code could have made; name the real directory", path.Links[0].Path)
 	}
 	// Checked again afterwards: someone may have won the race to create it.
 	if err := checkOwned(path.Real); err != nil {

@@ -33,8 +33,9 @@ type Set struct {
 	writable []string
 }
 
-// New resolves the paths of cfg, and creates its scratch directory.
-func New(cfg *policy.Config) (*Set, error) {
+// New resolves the paths of cfg, and creates its scratch directory. With
+// directScratch, no symlink at all may lead there.
+func New(cfg *policy.Config, directScratch bool) (*Set, error) {
 	s := &Set{writable: writableRoots(cfg)}
 	var err error
 	add := func(list *[]Grant, flag, name, dest string) {
@@ -45,10 +46,13 @@ func New(cfg *policy.Config) (*Set, error) {
 		}
 	}
 	if cfg.Scratch != "" {
-		if s.Scratch, err = s.makeScratch(cfg.Scratch); err != nil {
+		if s.Scratch, err = s.makeScratch(cfg.Scratch, directScratch); err != nil {
 			return nil, fmt.Errorf("--scratch %s: %w", cfg.Scratch, err)
 		}
 		add(&s.Writable, "--scratch", cfg.Scratch, "")
+		if err == nil && s.Writable[0].Real != s.Scratch {
+			err = fmt.Errorf("--scratch %s: it was replaced meanwhile; try again", cfg.Scratch)
+		}
 	}
 	for _, grant := range cfg.RO {
 		add(&s.ReadOnly, "--ro", grant.Path, grant.Dest)

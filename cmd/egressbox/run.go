@@ -1,0 +1,115 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressbox/egressbox/policy"
+	"github.com/egressbox/egressbox/sandbox"
+)
+
+// maxChangesShown keeps a build's thousands of files off the terminal.
+const maxChangesShown = 200
+
+// forwarded are the signals that the command gets in egressbox's place.
+var forwarded = []os.Signal{
+	syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2,
+	syscall.SIGALRM, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGCONT,
+}
+
+func init() { subcommands = append(subcommands, newRunCommand) }
+
+func newRunCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "run [flags] -- COMMAND...", Short: "Run a command in a sandbox (the default)"}
+	flags := addPolicyFlags(cmd)
+	resultFD := cmd.Flags().Int("result-fd", -1, "write the result as JSON to descriptor `N`; the run ends if its reader does")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		report, err := openResult(*resultFD)
+		if err != nil {
+			return err
+		}
+		var result sandbox.Result
+		cfg, err := flags.load(args)
+		if err == nil {
+			takeStagedEnv(cfg)
+			result, err = runSandbox(cfg, sandbox.Options{}, report.endWithReader)
+		}
+		report.write(result, err)
+		if err != nil {
+			return err
+		}
+		return exitStatus(result.ExitCode)
+	}
+	return cmd
+}
+
+// takeStagedEnv gives a bare --env NAME the value of EGRESSBOX_ENV_NAME, if that
+// is set. A caller can so keep a value off the command line without it steering
+// egressbox itself, as HOME or SSL_CERT_FILE would.
+func takeStagedEnv(cfg *policy.Config) {
+	for i, name := range cfg.Env {
+		if value, ok := os.LookupEnv("EGRESSBOX_ENV_" + name); ok && !strings.Contains(name, "=") {
+			cfg.Env[i] = name + "=" + value
+		}
+	}
+}
+
+// runSandbox runs cfg's command on this process's streams, and passes signals on
+// to it. Each hook is called once the command has started.
+func runSandbox(cfg *policy.Config, opts sandbox.Options, hooks ...func(*sandbox.Sandbox)) (sandbox.Result, error) {
+	if len(cfg.Command) == 0 {
+		return sandbox.Result{}, errors.New("no command to run; put one after --, or set command in the policy file")
+	}
+	opts.Stdin, opts.Stdout, opts.Stderr = os.Stdin, os.Stdout, os.Stderr
+	opts.Notify = func(line string) { say("%s", line) }
+	signals, caught := make(chan os.Signal, 64), make(chan struct{})
+	go func() {
+		defer close(caught)
+		// A closed stderr must not end the run before its command.
+		signal.Ignore(syscall.SIGPIPE)
+		for _, s := range forwarded {
+			if !signal.Ignored(s) { // as under nohup
+				signal.Notify(signals, s)
+			}
+		}
+	}()
+	box, err := sandbox.New(cfg, opts)
+	if err != nil {
+		return sandbox.Result{}, err
+	}
+	<-caught
+	if err := box.Start(sandbox.Command{Args: cfg.Command}); err != nil {
+		return sandbox.Result{}, errors.Join(err, box.Close())
+	}
+	go func() {
+		for s := range signals {
+			box.Signal(s.(syscall.Signal))
+		}
+	}()
+	for _, hook := range hooks {
+		hook(box)
+	}
+	result, err := box.Wait()
+	if closeErr := box.Close(); closeErr != nil {
+		say("%v", closeErr)
+	}
+	if len(cfg.Overlay) > 0 && !cfg.Quiet {
+		showChanges(result.Changes)
+	}
+	return result, err
+}
+
+func showChanges(changes []sandbox.Change) {
+	for i, change := range changes {
+		if i == maxChangesShown {
+			say("overlay: and %d more changes (--result-fd has them all)", len(changes)-i)
+			return
+		}
+		say("overlay: %s %s", change.Kind, change.Path)
+	}
+}

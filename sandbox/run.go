@@ -1,0 +1,144 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/egressbox/egressbox/exec"
+	"github.com/egressbox/egressbox/internal/audit"
+)
+
+// The exit statuses that are not the command's own.
+const (
+	statusTimeout = 124
+	statusFailed  = 125
+)
+
+// A Command is what a sandbox runs.
+type Command struct {
+	Args []string
+	// Files are written first. Their paths must lie in the sandbox's private
+	// directories: /tmp, /dev/shm or /home/sandbox.
+	Files map[string][]byte
+	// Timeout applies if it is shorter than the policy's.
+	Timeout time.Duration
+}
+
+// A Result is how a run ended.
+type Result struct {
+	// ExitCode is the command's own, or 128+N for signal N, 124 for a timeout, 125
+	// if the sandbox failed, 126 if it is not executable and 127 if it is not found.
+	ExitCode int
+	// Limit is the flag, without dashes, of the limit that ended the run.
+	Limit string
+	// Blocked lists the refused destinations.
+	Blocked []string
+	Changes []Change
+}
+
+// Start starts the command. Its time counts from now.
+func (s *Sandbox) Start(command Command) error {
+	if len(command.Args) == 0 {
+		return errors.New("no command to run; put one after --, or set command in the policy file")
+	}
+	if s.started.Swap(true) {
+		return errors.New("a sandbox runs one command, once")
+	}
+	timeout := s.config.Timeout
+	if command.Timeout > 0 && (timeout == 0 || command.Timeout < timeout) {
+		timeout = command.Timeout
+	}
+	s.recorder.Record(Event{Event: audit.Start, Program: command.Args[0]})
+	var err error
+	select {
+	case err = <-s.recorder.Failed():
+	default:
+		err = s.process.Start(command.Args, command.Files)
+	}
+	if err != nil {
+		s.finish(exec.Exit{}, err)
+		return err
+	}
+	go func() { s.finish(s.supervise(timeout)) }()
+	return nil
+}
+
+// supervise waits for the command, and ends it when its time is up or its log
+// cannot be written.
+func (s *Sandbox) supervise(timeout time.Duration) (exec.Exit, error) {
+	var expired <-chan time.Time
+	if timeout > 0 {
+		timer := time.NewTimer(timeout)
+		defer timer.Stop()
+		expired = timer.C
+	}
+	ended, timedOut := make(chan struct{}), make(chan bool)
+	go func() {
+		late := false
+		select {
+		case <-expired:
+			late = true
+			s.Kill()
+		case <-s.recorder.Failed(): // the recorder's Close tells why
+			s.Kill()
+		case <-ended:
+		}
+		timedOut <- late
+	}()
+	exit, err := s.process.Wait()
+	close(ended)
+	if <-timedOut {
+		hit := exec.Hit{Limit: "timeout", Fatal: true, Message: fmt.Sprintf("timeout: the run was ended after %v (--timeout)", timeout)}
+		exit.Code, exit.Hits = statusTimeout, append([]exec.Hit{hit}, exit.Hits...)
+	}
+	return exit, err
+}
+
+// finish tells how the run ended, after all that the network has to tell.
+func (s *Sandbox) finish(exit exec.Exit, err error) {
+	defer close(s.done)
+	s.result = Result{ExitCode: exit.Code, Changes: exit.Changes}
+	if err != nil {
+		s.result.ExitCode = statusFailed
+	}
+	s.network.Close()
+	for _, hit := range exit.Hits {
+		if hit.Fatal && s.result.Limit == "" {
+			s.result.Limit = hit.Limit
+		}
+		s.recorder.Record(Event{Event: audit.Limit, Limit: hit.Limit, Reason: hit.Message})
+	}
+	if exit.Code != 0 && s.result.Limit == "" {
+		for _, hint := range exit.Hints {
+			s.recorder.Notice(hint, hint)
+		}
+	}
+	if exit.Message != "" {
+		s.notify(audit.Escape(exit.Message))
+	}
+	s.recorder.Record(Event{Event: audit.Exit, ExitCode: s.result.ExitCode})
+	s.result.Blocked = s.recorder.Blocked()
+	if s.err = errors.Join(err, s.recorder.Close()); s.err != nil {
+		s.result.ExitCode = statusFailed
+	}
+}
+
+// Wait waits until the command's whole tree is dead and its output is passed on.
+// An error means that the sandbox failed, not the command.
+func (s *Sandbox) Wait() (Result, error) {
+	if !s.started.Load() {
+		return Result{ExitCode: statusFailed}, errors.New("the sandbox was not started")
+	}
+	<-s.done
+	return s.result, s.err
+}
+
+// Signal passes a signal to the command. SIGINT, SIGQUIT, SIGHUP and SIGTSTP go
+// to its process group, as they do from a terminal. If SIGTSTP stops the
+// command, the calling process stops too.
+func (s *Sandbox) Signal(signal syscall.Signal) { s.process.Signal(signal) }
+
+// Kill ends the command's whole tree.
+func (s *Sandbox) Kill() { s.process.Kill() }
