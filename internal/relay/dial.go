@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/internal/gate"
+	"github.com/egressbox/egressbox/policy"
 )
 
 const (
@@ -40,15 +41,32 @@ func (r *Relay) dial(ctx context.Context, v gate.Verdict, port uint16) (*end, er
 		}
 		return dialTCP(ctx, netip.AddrPortFrom(addr, port).String())
 	}
+	if r.proxiesByName(v, port) {
+		// The proxy may not know a name from our hosts file or search list. But
+		// one that it has refused is not tried again as an address.
+		e, err := proxy.connect(ctx, string(v.Name), port)
+		if len(v.Dial) == 0 || !errors.Is(err, errProxyFailed) {
+			return e, err
+		}
+	}
 	switch {
-	case v.ViaProxy && proxy != nil:
-		return proxy.connect(ctx, string(v.Name), port)
 	case len(v.Dial) == 0:
 		return nil, errNoAddress
 	case len(v.Dial) == 1:
 		return one(v.Dial[0])
 	}
 	return race(ctx, v.Dial[:min(len(v.Dial), maxDialAddrs)], one)
+}
+
+// proxiesByName reports whether the proxy is told the name, which its own rules
+// go by, rather than an address. The policy must then allow the name as such.
+func (r *Relay) proxiesByName(v gate.Verdict, port uint16) bool {
+	proxy := r.opts.Proxy
+	if proxy == nil || v.ViaProxy {
+		return proxy != nil
+	}
+	return v.Name != "" && len(v.Dial) > 0 && proxy.carriesAddr(v.Name, v.Dial[0]) &&
+		r.opts.Gate.Policy().Decide(policy.Dest{Name: v.Name, Port: port, Proto: policy.TCP}).Allow
 }
 
 // race starts the next address when the last has failed or had its head start.

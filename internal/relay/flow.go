@@ -28,6 +28,7 @@ type flow struct {
 
 	up, down  atomic.Int64
 	held      atomic.Int64 // this flow's share of Relay.held
+	garbled   atomic.Bool  // refused because its names could not be told
 	announced atomic.Bool  // the connect event is out; set under mu
 
 	// Set by admit, and constant from then on.
@@ -86,6 +87,9 @@ func (f *flow) finish() {
 	f.mu.Lock()
 	event := f.connect
 	event.Event, event.Verdict, event.Rule, event.Reason = audit.Close, "", "", f.reason
+	if f.admitted {
+		event.Detail = f.detail()
+	}
 	f.admitted = false
 	f.mu.Unlock()
 	if f.announced.Load() {
@@ -102,6 +106,21 @@ func (f *flow) finish() {
 	r.mu.Unlock()
 	r.running.Done()
 }
+
+// detail tells learn which rule the flow would need.
+func (f *flow) detail() *audit.Detail {
+	d := &audit.Detail{Opaque: f.garbled.Load() || f.onWebPort() && f.check != nil && len(f.claims) == 0 && f.up.Load() > 0}
+	for _, claim := range f.claims {
+		if name, err := policy.ParseName(claim.Host); err == nil {
+			d.Names = append(d.Names, string(name))
+		} else if claim.Host != "" || f.onWebPort() {
+			d.Opaque = true
+		}
+	}
+	return d
+}
+
+func (f *flow) onWebPort() bool { return f.dst.Port() == 80 || f.dst.Port() == 443 }
 
 // cut resets the flow.
 func (f *flow) cut(reason string) {

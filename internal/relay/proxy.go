@@ -26,6 +26,8 @@ import (
 // maxProxyAnswer bounds the head of a proxy's answer to CONNECT.
 const maxProxyAnswer = 16 << 10
 
+var errProxyFailed = errors.New("it could not reach the host")
+
 // A Proxy is an upstream HTTP proxy, reached with CONNECT. No error from this
 // file quotes its URL, which may hold a password.
 type Proxy struct {
@@ -64,7 +66,7 @@ func ParseProxy(flag string, getenv func(string) string) (*Proxy, error) {
 	case "https":
 		port, p.tlsName = "443", u.Hostname()
 	default:
-		return nil, fmt.Errorf("%s: %s:// proxies are not supported; use http:// or https://", source, u.Scheme)
+		return nil, fmt.Errorf("%s must start with http:// or https://; SOCKS is not supported", source)
 	}
 	port = cmp.Or(u.Port(), port)
 	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
@@ -145,6 +147,8 @@ func (p *Proxy) handshake(e *end, target string) error {
 	switch code := answer.StatusCode; {
 	case code == http.StatusProxyAuthRequired:
 		return errors.New("it wants a valid user and password (407); give them as http://USER:PASSWORD@HOST:PORT")
+	case code/100 == 5:
+		return fmt.Errorf("%w (%d %s)", errProxyFailed, code, http.StatusText(code))
 	case code/100 != 2:
 		return fmt.Errorf("it answered CONNECT with %d %s", code, http.StatusText(code))
 	}

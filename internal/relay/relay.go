@@ -4,7 +4,7 @@
 // way (promise 7).
 //
 //	tcp.go     accepts a flow, and publishes ports
-//	judge.go   decides: the flow, each name on it, and again after a reload
+//	judge.go   decides on the flow and each name on it; recheck.go again after a reload
 //	dial.go    reaches the far side, through proxy.go if there is a proxy
 //	stream.go  runs a flow's two pumps (pump.go), and ends it
 //	udp.go     does all that for datagrams
@@ -107,13 +107,6 @@ func (r *Relay) snapshot() []*flow {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Collect(maps.Keys(r.flows))
-}
-
-// Recheck cuts the flows that the gate's present policy does not allow.
-func (r *Relay) Recheck() {
-	for _, f := range r.snapshot() {
-		f.recheck()
-	}
 }
 
 // Close delivers what the command has already sent, ends every flow and records

@@ -46,7 +46,7 @@ func clientHello(c *Checker, s *side, data []byte) (int, error) {
 			return 0, nil
 		}
 		length := recordLength(rest)
-		if length == 0 || length > maxRecord {
+		if length == 0 || length > maxRecord || len(data) > recordHeader && data[recordHeader] != typeClientHello {
 			return 0, errHello
 		}
 		if len(rest) < recordHeader+length {
@@ -56,9 +56,6 @@ func clientHello(c *Checker, s *side, data []byte) (int, error) {
 		s.scanned += recordHeader + length
 
 		message := c.helloBytes
-		if message[0] != typeClientHello {
-			return 0, errHello
-		}
 		if len(message) < messageHeader {
 			continue
 		}
