@@ -133,9 +133,11 @@ func (f *policyFile) syntaxError(err error) error {
 	line, _, _ := strings.Cut(string(data[bytes.LastIndexByte(data[:f.offset], '\n')+1:]), "\n")
 	switch {
 	case strings.ContainsAny(line, "“”‘’"):
-		hint = "use straight quotes in place of the curly ones"
+		return errors.New("not valid TOML; use straight quotes in place of the curly ones")
+	case strings.HasPrefix(line, "```"):
+		return errors.New("not valid TOML; remove the Markdown fence")
 	case strings.Contains(line, "\u00a0"):
-		hint = "replace the non-breaking spaces on this line"
+		return errors.New("not valid TOML; replace the non-breaking spaces on this line with plain ones")
 	case len(f.keyLines) == 0 && !strings.Contains(line, "="):
 		hint += ", or give a plain list of rules to --allow-file"
 	}

@@ -5,6 +5,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"os"
 
 	"github.com/egressbox/egressbox/internal/audit"
@@ -20,6 +22,8 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
+	// net/http logs stray bytes from a server, which could echo a secret.
+	log.SetOutput(io.Discard)
 	err := privilege.DropToInvoker()
 	if err == nil {
 		err = execute(os.Args[1:])

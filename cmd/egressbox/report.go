@@ -33,22 +33,22 @@ func plural(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// origins remembers which line of which file each rule came from.
-type origins map[[2]string]string
+// origins holds, under the keys allow and deny, where each of the policy's rules
+// came from, in their order: "file:line", or "" for a flag.
+type origins map[string][]string
 
 // trackOrigins makes the next load of flags fill the origins that it returns.
 func trackOrigins(flags *policyFlags) origins {
 	o := origins{}
 	flags.Seen = func(v policy.Value) {
-		if key := [2]string{v.Key, strings.TrimSpace(v.Text)}; v.File != "" && o[key] == "" {
-			o[key] = fmt.Sprintf("%s:%d", v.File, v.Line)
+		origin := ""
+		if v.File != "" {
+			origin = fmt.Sprintf("%s:%d", v.File, v.Line)
 		}
+		o[v.Key] = append(o[v.Key], origin)
 	}
 	return o
 }
-
-// of returns "file:line" for a rule under the key allow or deny, or "" for one from a flag.
-func (o origins) of(key, rule string) string { return o[[2]string{key, rule}] }
 
 // aside returns " (text)", or nothing for no text.
 func aside(text string) string {

@@ -62,7 +62,13 @@ method and a URL. The exit status is 0 if it is allowed, and 1 if it is refused.
 			return err
 		}
 		report := q.answer(cfg, pol)
-		report.From = from.of(report.Verdict, report.Rule)
+		rules := cfg.Deny
+		if report.Allowed {
+			rules = cfg.Allow
+		}
+		if i := slices.IndexFunc(rules, func(r policy.Rule) bool { return r.String() == report.Rule }); i >= 0 {
+			report.From = from[report.Verdict][i]
+		}
 		if *asJSON {
 			err = printJSON(cmd.OutOrStdout(), report)
 		} else {
