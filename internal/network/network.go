@@ -76,10 +76,10 @@ func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
 	if err != nil {
 		return nil, err
 	}
-	n.fixed, n.known = fix(cfg, p), known
+	n.fixed, n.known = fix(cfg), known
 	n.gate = gate.New(p, gateFirewall{n})
 
-	dns := dnsproxy.Options{Gate: n.gate, Record: opts.Recorder.Record}
+	dns := dnsproxy.Options{Gate: n.gate, Record: opts.Recorder.Record, Notice: opts.Recorder.Notice}
 	if n.mode == policy.NetRouted {
 		if n.uplink, err = routed.New(); err != nil {
 			return nil, err

@@ -71,14 +71,13 @@ type fixedSettings struct {
 	publish   []policy.Publish
 	maxUpload policy.Size
 	secret    []policy.Secret
-	httpHosts []string // the run's CA is constrained to them, and is trusted inside only if there are any
 	audited   bool
 }
 
-func fix(cfg *policy.Config, p *policy.Policy) fixedSettings {
+func fix(cfg *policy.Config) fixedSettings {
 	return fixedSettings{
 		proxy: cfg.Proxy, publish: slices.Clone(cfg.Publish), maxUpload: cfg.MaxUpload, secret: slices.Clone(cfg.Secret),
-		httpHosts: slices.Sorted(slices.Values(p.HTTPHosts())), audited: cfg.Audit != "",
+		audited: cfg.Audit != "",
 	}
 }
 
@@ -93,8 +92,6 @@ func (f fixedSettings) changed(next fixedSettings) string {
 		return "max-upload"
 	case !slices.Equal(f.secret, next.secret):
 		return "secret"
-	case !slices.Equal(f.httpHosts, next.httpHosts):
-		return "which hosts have HTTP rules"
 	}
 	return ""
 }
@@ -120,8 +117,11 @@ func (n *Network) Reload(cfg *policy.Config) error {
 	if err != nil {
 		return err
 	}
-	if what := n.fixed.changed(fix(cfg, p)); what != "" {
+	if what := n.fixed.changed(fix(cfg)); what != "" {
 		return needsRestart(what)
+	}
+	if err := n.intercept.Covers(p); err != nil {
+		return err
 	}
 
 	// A loopback socket lets nothing through that the gate does not allow. So the new ones can be

@@ -1,0 +1,28 @@
+package gateway
+
+import (
+	"bytes"
+	"net/netip"
+	"testing"
+
+	"github.com/egressbox/egressbox/policy"
+)
+
+func FuzzUnpackSpans(f *testing.F) {
+	ports := policy.Ports{TCP: []policy.PortRange{{First: 80, Last: 80}, {First: 443, Last: 65535}}, UDP: []policy.PortRange{{First: 1, Last: 2}}}
+	valid := packSpans([]policy.Span{
+		{First: netip.MustParseAddr("10.0.0.0"), Last: netip.MustParseAddr("10.0.0.9"), Ports: ports},
+		{First: netip.MustParseAddr("2001:db8::"), Last: netip.MustParseAddr("2001:db8::")},
+	})
+	if spans, err := unpackSpans(valid); err != nil || len(spans) != 2 {
+		f.Fatalf("got %v, %v", spans, err)
+	}
+	for n := range len(valid) + 1 {
+		f.Add(valid[:n])
+	}
+	f.Fuzz(func(t *testing.T, packed []byte) {
+		if spans, err := unpackSpans(packed); err == nil && !bytes.Equal(packSpans(spans), packed) {
+			t.Errorf("%x was read as %v", packed, spans)
+		}
+	})
+}
