@@ -48,7 +48,7 @@ apt_install() (
   export DEBIAN_FRONTEND=noninteractive
   log=$cache/apt.log
   apt-get update >"$log" 2>&1 || say "apt-get update failed; trying the lists at hand"
-  apt-get install -y --no-install-recommends "$@" >>"$log" 2>&1 || {
+  apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "$@" >>"$log" 2>&1 || {
     tail "$log" >&2
     exit 1
   }

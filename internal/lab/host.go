@@ -38,6 +38,11 @@ func (a Account) Credential() *syscall.Credential {
 	return &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID)}
 }
 
+// SudoEnv is what sudo tells a program about its invoker.
+func (a Account) SudoEnv() []string {
+	return []string{fmt.Sprint("SUDO_UID=", a.UID), fmt.Sprint("SUDO_GID=", a.GID), "SUDO_USER=" + a.Name}
+}
+
 // cleanEnvironment drops the machine's proxy and CA settings, which would lead
 // clients past the lab's servers and its CA.
 func cleanEnvironment() error {

@@ -26,7 +26,6 @@ package box
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -98,8 +97,7 @@ func NewAs(t *testing.T, caller Caller) *Box {
 	b.Dir = b.Mkdir(filepath.Join(b.Home, "work"))
 	b.Env = []string{"PATH=/usr/local/bin:/usr/bin:/bin", "LANG=C.UTF-8", "HOME=" + b.Home, "GORACE=atexit_sleep_ms=0"}
 	if caller == Sudo {
-		b.Env = append(b.Env, fmt.Sprint("SUDO_UID=", user.UID), fmt.Sprint("SUDO_GID=", user.GID),
-			"SUDO_USER="+user.Name, "SUDO_COMMAND="+Binary())
+		b.Env = append(append(b.Env, user.SudoEnv()...), "SUDO_COMMAND="+Binary())
 	}
 	t.Cleanup(func() {
 		if n := b.Far.Leaked(); n > 0 {

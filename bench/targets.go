@@ -1,0 +1,61 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+)
+
+// A target bounds a figure's ratio to another sandbox's, or else the figure itself, in its unit.
+type target struct {
+	workload, sandbox string
+	bound             float64
+	against           string
+}
+
+var targets = []target{
+	{"start", "relay", 2, "bwrap"}, {"start", "routed", 5, "bwrap"}, {"start", "offline", 1.3, "bwrap"},
+	{"idle", "relay", 12, ""}, {"idle", "routed", 12, ""},
+	{"numpy", "relay", 1.03, baseline}, {"numpy", "routed", 1.03, baseline},
+	{"files", "relay", 1.03, baseline}, {"files", "routed", 1.03, baseline},
+	{"clone", "relay", 1.03, baseline}, {"clone", "routed", 1.03, baseline},
+	{"http", "relay", 0.8, baseline}, {"http", "routed", 0.9, baseline},
+	{"https", "relay", 0.8, baseline}, {"https", "routed", 0.9, baseline}, {"https", "intercept", 0.4, baseline},
+	{"request", "relay", 1.8, baseline}, {"request", "routed", 1.2, baseline}, {"request", "intercept", 4, baseline},
+	{"connect", "relay", 3, baseline}, {"connect", "routed", 1.4, baseline},
+}
+
+func find[T fmt.Stringer](items []T, name string) T {
+	return items[slices.Index(names(items), name)]
+}
+
+// targetRows compares what was measured with the targets.
+func (r *report) targetRows() [][]string {
+	rows := [][]string{{"", "target", "measured", ""}}
+	for _, t := range targets {
+		at := cell{t.workload, t.sandbox}
+		value, measured := r.ratio(at, t.against)
+		if !measured && (t.against != "" || len(r.samples[at]) == 0) {
+			continue
+		}
+		w := find(r.workloads, t.workload)
+		symbol, reference := " "+w.unit.symbol, ""
+		if t.against == "" {
+			value = median(r.samples[at]) * w.unit.scale
+		} else {
+			symbol, reference = "×", " "+find(r.sandboxes, t.against).title
+		}
+		relation, met := "≤", value <= t.bound
+		if w.unit.higherIsGood {
+			relation, met = "≥", value >= t.bound
+		}
+		verdict := "missed"
+		if met {
+			verdict = "met"
+		}
+		rows = append(rows, []string{
+			find(r.sandboxes, t.sandbox).title + ": " + w.title,
+			fmt.Sprintf("%s %g%s%s", relation, t.bound, symbol, reference), round(value) + symbol, verdict,
+		})
+	}
+	return rows
+}
