@@ -25,7 +25,7 @@ var forwarded = []os.Signal{
 func init() { subcommands = append(subcommands, newRunCommand) }
 
 func newRunCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "run [flags] -- COMMAND...", Short: "Run a command in a sandbox (the default)"}
+	cmd := &cobra.Command{Use: "run [flags] -- COMMAND...", Short: "run a command in a sandbox (the default)"}
 	flags := addPolicyFlags(cmd)
 	resultFD := cmd.Flags().Int("result-fd", -1, "write the result as JSON to descriptor `N`; the run ends if its reader does")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
@@ -33,11 +33,17 @@ func newRunCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		load := func() (*policy.Config, error) {
+			cfg, err := flags.load(args)
+			if err == nil {
+				takeStagedEnv(cfg)
+			}
+			return cfg, err
+		}
 		var result sandbox.Result
-		cfg, err := flags.load(args)
+		cfg, err := load()
 		if err == nil {
-			takeStagedEnv(cfg)
-			result, err = runSandbox(cfg, sandbox.Options{}, report.endWithReader)
+			result, err = runReloadable(cfg, load, sandbox.Options{}, report.endWithReader)
 		}
 		report.write(result, err)
 		if err != nil {
@@ -62,6 +68,11 @@ func takeStagedEnv(cfg *policy.Config) {
 // runSandbox runs cfg's command on this process's streams, and passes signals on
 // to it. Each hook is called once the command has started.
 func runSandbox(cfg *policy.Config, opts sandbox.Options, hooks ...func(*sandbox.Sandbox)) (sandbox.Result, error) {
+	return runReloadable(cfg, nil, opts, hooks...)
+}
+
+// runReloadable is runSandbox for a policy that load can read again.
+func runReloadable(cfg *policy.Config, load func() (*policy.Config, error), opts sandbox.Options, hooks ...func(*sandbox.Sandbox)) (sandbox.Result, error) {
 	if len(cfg.Command) == 0 {
 		return sandbox.Result{}, errors.New("no command to run; put one after --, or set command in the policy file")
 	}
@@ -78,7 +89,12 @@ func runSandbox(cfg *policy.Config, opts sandbox.Options, hooks ...func(*sandbox
 			}
 		}
 	}()
-	box, err := sandbox.New(cfg, opts)
+	live, err := openLiveRun(cfg, load)
+	if err != nil {
+		return sandbox.Result{}, err
+	}
+	defer live.close()
+	box, err := sandbox.New(live.guard(cfg), opts)
 	if err != nil {
 		return sandbox.Result{}, err
 	}
@@ -91,10 +107,12 @@ func runSandbox(cfg *policy.Config, opts sandbox.Options, hooks ...func(*sandbox
 			box.Signal(s.(syscall.Signal))
 		}
 	}()
+	live.begin(box)
 	for _, hook := range hooks {
 		hook(box)
 	}
 	result, err := box.Wait()
+	result.ExitCode = live.end(result.ExitCode)
 	if closeErr := box.Close(); closeErr != nil {
 		say("%v", closeErr)
 	}
