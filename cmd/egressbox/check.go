@@ -1,0 +1,227 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressbox/egressbox/internal/grants"
+	"github.com/egressbox/egressbox/internal/network"
+	"github.com/egressbox/egressbox/internal/relay"
+	"github.com/egressbox/egressbox/policy"
+)
+
+func init() { subcommands = append(subcommands, newCheckCommand) }
+
+// checkReport is what check --json prints.
+type checkReport struct {
+	Command      []string            `json:"command"`
+	Net          string              `json:"net"`
+	Destinations []destinationReport `json:"destinations"`
+	Mounts       []mountReport       `json:"mounts"`
+	Limits       map[string]string   `json:"limits"`
+	Settings     map[string][]string `json:"settings"` // all the others that are set
+	Sources      []string            `json:"sources"`
+	Warnings     []string            `json:"warnings"`
+}
+
+type destinationReport struct {
+	Verdict string `json:"verdict"`
+	Rule    string `json:"rule"`
+	Means   string `json:"means"`
+	From    string `json:"from,omitempty"`
+}
+
+type mountReport struct {
+	Mode string `json:"mode"` // the setting's key
+	Path string `json:"path"`
+	Dest string `json:"dest"`
+}
+
+func newCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check [flags] [FILE...] [-- COMMAND...]",
+		Short: "validate a policy, and show what it amounts to",
+		Long: `Validate a policy, show the destinations, mounts and limits that it amounts to,
+and warn of what is wider than it looks. Nothing is run, created or looked up.
+FILE is short for --config FILE. The exit status is 0 for a valid policy, with
+or without warnings, and 125 for an invalid one.`,
+		Example: `  egressbox check policy.toml
+  egressbox check --json --preset github --rw . | jq .warnings`,
+	}
+	flags := addPolicyFlags(cmd)
+	cmd.Flags().SetInterspersed(true)
+	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		files, command := args, []string(nil)
+		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+			files, command = args[:dash], args[dash:]
+		}
+		for _, file := range files {
+			flags.Flags = append(flags.Flags, policy.Value{Key: "config", Text: file})
+		}
+		from := trackOrigins(flags)
+		cfg, err := flags.load(command)
+		if err != nil {
+			return err
+		}
+		report, err := check(cfg, from)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(cmd.OutOrStdout(), report)
+		}
+		err = printLines(cmd.OutOrStdout(), report.lines())
+		for _, warning := range report.Warnings {
+			say("warning: %s", warning)
+		}
+		return err
+	}
+	return cmd
+}
+
+func check(cfg *policy.Config, from origins) (*checkReport, error) {
+	if err := network.Check(cfg); err != nil {
+		return nil, err
+	}
+	if cfg.Proxy != "env" { // that depends on where the policy is run
+		if _, err := relay.ParseProxy(cfg.Proxy, os.Getenv); err != nil {
+			return nil, err
+		}
+	}
+	pol, err := compile(cfg)
+	if err != nil {
+		return nil, err
+	}
+	r := &checkReport{
+		Command: append([]string{}, cfg.Command...), Net: cfg.Net.String(), Sources: append([]string{}, cfg.Sources...),
+		Destinations: []destinationReport{}, Mounts: []mountReport{}, Warnings: []string{},
+		Limits: map[string]string{}, Settings: map[string][]string{},
+	}
+	r.addRules("allow", cfg.Allow, from)
+	r.addRules("deny", cfg.Deny, from)
+	if err := r.addMounts(cfg); err != nil {
+		return nil, err
+	}
+	if cfg.Seccomp != "" {
+		if _, err := os.Stat(cfg.Seccomp); err != nil {
+			return nil, fmt.Errorf("--seccomp: %w; check the path", err)
+		}
+	}
+	r.addSettings(cfg)
+	r.Warnings = append(r.Warnings, slices.Concat(mountWarnings(r.Mounts), settingWarnings(cfg, pol))...)
+	return r, nil
+}
+
+func (r *checkReport) addRules(verdict string, rules []policy.Rule, from origins) {
+	for i, rule := range rules {
+		origin := from[verdict][i]
+		r.Destinations = append(r.Destinations, destinationReport{verdict, rule.String(), rule.Describe(), origin})
+		for _, warning := range rule.Warnings() {
+			r.Warnings = append(r.Warnings, warning+aside(origin))
+		}
+	}
+}
+
+func (r *checkReport) addMounts(cfg *policy.Config) error {
+	existing := *cfg
+	existing.Scratch = "" // or it would be created
+	granted, err := grants.New(&existing, false)
+	if err != nil {
+		return err
+	}
+	for _, name := range cfg.Sources {
+		if _, err := granted.Source(name); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	add := func(mode string, list []grants.Grant) {
+		for _, grant := range list {
+			r.Mounts = append(r.Mounts, mountReport{mode, grant.Real, grant.Dest})
+		}
+	}
+	add("ro", granted.ReadOnly)
+	add("rw", granted.Writable)
+	if cfg.Scratch != "" {
+		path, err := granted.Resolve(cfg.Scratch)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("--scratch %s: %w", cfg.Scratch, err)
+		}
+		r.Mounts = append(r.Mounts, mountReport{"scratch", path.Real, path.Real})
+	}
+	add("overlay", granted.Overlay)
+	add("hide", granted.Hidden)
+	return nil
+}
+
+func (r *checkReport) addSettings(cfg *policy.Config) {
+	shown := *cfg
+	shown.Allow, shown.Deny, shown.RO, shown.RW, shown.Overlay, shown.Hide = nil, nil, nil, nil, nil, nil
+	shown.Net, shown.Scratch = policy.NetRelay, ""
+	// The report ends up in CI logs and bug reports, so it holds no password.
+	if at := strings.LastIndexByte(cfg.Proxy, '@'); at >= 0 {
+		shown.Proxy = "..." + cfg.Proxy[at:]
+	}
+	shown.Env = nil
+	for _, variable := range cfg.Env {
+		if name, _, set := strings.Cut(variable, "="); set {
+			variable = name + "=..."
+		}
+		shown.Env = append(shown.Env, variable)
+	}
+	for _, s := range policy.Settings() {
+		switch texts := s.Get(&shown, func(path string) string { return path }); {
+		case len(texts) == 0:
+		case s.Group == "Limits" || s.Key == "max-upload":
+			r.Limits[s.Key] = texts[0]
+		default:
+			r.Settings[s.Key] = texts
+		}
+	}
+}
+
+func (r *checkReport) lines() (lines []string) {
+	section := func(title string, rows []string, otherwise string) {
+		if len(rows) == 0 && otherwise != "" {
+			rows = []string{"  " + otherwise}
+		}
+		if len(rows) > 0 {
+			lines = append(append(lines, title+":"), rows...)
+		}
+	}
+	row := func(key, text string) string { return fmt.Sprintf("  %-13s %s", key, text) }
+
+	var destinations, limits, others []string
+	for _, d := range r.Destinations {
+		destinations = append(destinations, row(d.Verdict, fmt.Sprintf("%-30s  %s%s", d.Rule, d.Means, aside(d.From))))
+	}
+	mounts := []string{row("by default", "the system, working directory and toolchain read-only; /tmp and $HOME private")}
+	for _, m := range r.Mounts {
+		if m.Dest != m.Path {
+			m.Path += " at " + m.Dest
+		}
+		mounts = append(mounts, row(m.Mode, m.Path))
+	}
+	if len(r.Command) > 0 {
+		others = append(others, row(policy.CommandKey, fmt.Sprintf("%q", r.Command)))
+	}
+	for _, s := range policy.Settings() {
+		if text, ok := r.Limits[s.Key]; ok {
+			limits = append(limits, row(s.Key, text))
+		}
+		for _, text := range r.Settings[s.Key] {
+			others = append(others, row(s.Key, text))
+		}
+	}
+	section("Destinations (net "+r.Net+")", destinations, "none: nothing can be reached")
+	section("Files", mounts, "")
+	section("Limits", limits, "only the defaults on processes and /tmp")
+	section("Other settings", others, "")
+	return lines
+}
