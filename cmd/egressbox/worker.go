@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressbox/egressbox/internal/worker"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// securedPolicy, if it exists, lies between run-secured's defaults and the flags.
+const securedPolicy = "/etc/egressbox/run_secured.toml"
+
+func init() { subcommands = append(subcommands, newWorkerCommand) }
+
+func newWorkerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "worker [flags] [-- PYTHON]",
+		Short: "run code that arrives as JSON, each task in a fresh sandbox",
+		Long: `Reads one JSON object a line, {"code": ...} with optional "language" (python, bash, sh),
+"id" and "timeout", and writes one line back for each: "stdout", "stderr", "returncode", "id",
+"timed_out", "truncated" and "blocked". Only --scratch and --rw last from task to task.
+PYTHON is the interpreter, python3 by default.`,
+		Example: `  echo '{"code": "print(6 * 7)"}' | egressbox worker --timeout 10s --allow api.internal:443`,
+	}
+	flags := addPolicyFlags(cmd)
+	protocol := cmd.Flags().String("protocol", "lines", "the `NAME` of the protocol: lines, or run-secured")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		serve, err := loadWorker(*protocol, flags, args)
+		if err != nil {
+			return err
+		}
+		return untilSignal(func(ctx context.Context) error { return serve(ctx, os.Stdin, os.Stdout) })
+	}
+	return cmd
+}
+
+// A serveFunc serves one client.
+type serveFunc func(ctx context.Context, in io.Reader, out io.Writer) error
+
+func loadWorker(protocol string, flags *policyFlags, python []string) (serveFunc, error) {
+	switch protocol {
+	case "lines":
+	case "run-secured":
+		flags.Base = securedPolicy
+		flags.Defaults = []policy.Value{{Key: "memory", Text: "100M"}, {Key: "cpu-time", Text: "5s"}, {Key: "timeout", Text: "4s"}}
+	default:
+		return nil, fmt.Errorf("--protocol %q is unknown; choose lines or run-secured", protocol)
+	}
+	cfg, err := flags.load(python)
+	if err != nil {
+		return nil, err
+	}
+	w, err := worker.New(cfg, func(line string) { say("%s", line) })
+	if err != nil {
+		return nil, err
+	}
+	if protocol == "run-secured" {
+		return w.ServeSecured, nil
+	}
+	return w.Serve, nil
+}
+
+// untilSignal calls f with a context that a request to terminate ends, and then exits as if by that signal.
+func untilSignal(f func(context.Context) error) error {
+	// Caught, a broken standard output is an error from write, and the sandbox still gets tidied up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	go func() { cancel(exitStatus(128 + int((<-signals).(syscall.Signal)))) }()
+
+	if err := f(ctx); err != nil {
+		return err
+	}
+	return context.Cause(ctx)
+}
