@@ -21,7 +21,7 @@ import (
 const baseline = "none"
 
 // sampleDeadline ends a sample that hangs. It is far above the slowest peer's slowest workload.
-const sampleDeadline = 2 * time.Minute
+const sampleDeadline = 3 * time.Minute
 
 // ability is a kind of work that a sandbox is measured on.
 type ability uint8

@@ -41,7 +41,7 @@ func TestBadInputIsNamedAndRunsNothing(t *testing.T) {
 		{"--workdir no-such-path", "no-such-path"},
 		{"--config no-such.toml", "no-such.toml"},
 		{"--user no-such-user", "no-such-user"},
-		{"--env =x", "=x"},
+		{"--env 'TWO WORDS=x'", "TWO WORDS"},
 		{"--memory lots", "lots"},
 		{"--timeout -1", "-1"},
 	} {

@@ -50,6 +50,7 @@ func TestProgramGitOverSSH(t *testing.T) {
 		b.Need("git", "ssh", "ssh-keygen")
 		repo, lastSubject := farSideRepository(t)
 		b.Outside("ssh-keygen -q -t ed25519 -N '' -f key")
+		b.Own("key")
 		hostKey := filepath.Join(t.TempDir(), "key")
 		lab.Admin(t, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", hostKey)
 		if err := os.MkdirAll("/run/sshd", 0o755); err != nil { // The lab's own /run.

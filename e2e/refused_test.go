@@ -99,7 +99,7 @@ func TestRefusalIsReportedThoughTheCommandExitsAtOnce(t *testing.T) {
 	for range 10 {
 		b.Run("--allow", "api.internal", "--", "bash", "-c", ": >/dev/tcp/"+lab.Forbidden+"/22").Exits(1).Says("--allow " + lab.Forbidden + ":22")
 	}
-	b.Run("--quiet", "--allow", "api.internal", "--", "bash", "-c", "exec 2>&-; : >/dev/tcp/"+lab.Forbidden+"/22").Exits(1).Silent()
+	b.Run("--quiet", "--allow", "api.internal", "--", "bash", "-c", "exec 2>/dev/null; : >/dev/tcp/"+lab.Forbidden+"/22").Exits(1).Silent()
 }
 
 func TestRefusedNameCannotWriteToTheTerminal(t *testing.T) {

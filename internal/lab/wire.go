@@ -117,10 +117,11 @@ func noticeCarrier(name string) error {
 	return err
 }
 
-// setDefaults undoes what a new namespace may inherit from the machine.
+// setDefaults also undoes what a new namespace may inherit from the machine.
 func setDefaults() error {
 	for key, value := range map[string]string{
 		"net.ipv4.ip_forward":              "0",
+		"net.ipv4.icmp_ratemask":           "0", // A closed port always says so.
 		"net.ipv6.conf.all.forwarding":     "0",
 		"net.ipv6.conf.all.disable_ipv6":   "0",
 		"net.ipv6.conf.default.accept_dad": "0",
