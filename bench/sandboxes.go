@@ -40,6 +40,7 @@ const (
 type sandbox struct {
 	name, title string
 	prefix      []string // What goes before the command.
+	grants      []string // Further flags, for the workloads that need files or new names.
 	version     []string // A command that prints the version.
 	release     string   // What it printed.
 	can         ability
@@ -48,6 +49,15 @@ type sandbox struct {
 	needsRoot   bool
 	// timeStart, if set, is a command that prints the seconds a start takes; the window is appended.
 	timeStart []string
+}
+
+// granted returns the sandbox with its grants in place, ahead of the final "--".
+func (s *sandbox) granted() *sandbox {
+	with := *s
+	if s.grants != nil {
+		with.prefix = slices.Insert(slices.Clone(s.prefix), len(s.prefix)-1, s.grants...)
+	}
+	return &with
 }
 
 func (s *sandbox) String() string { return s.name }
@@ -68,30 +78,30 @@ func (b *bench) readable() []string {
 }
 
 func (b *bench) sandboxes() []*sandbox {
-	egressbox := func(flags ...string) []string {
-		for _, dir := range b.readable() {
-			flags = append(flags, "--ro", dir)
-		}
-		return slices.Concat([]string{b.egressbox, "--quiet", "--rw", b.work}, flags, []string{"--"})
+	egressbox := func(flags ...string) []string { return slices.Concat([]string{b.egressbox}, flags, []string{"--"}) }
+	const rule = "--allow=" + server
+	grants := []string{"--rw", b.work}
+	for _, dir := range b.readable() {
+		grants = append(grants, "--ro", dir)
 	}
-	const rules = "--allow=" + server
-	const wildcard = "--allow=*.site.test" // For lookups of new names.
+	withLookups := append(slices.Clone(grants), "--allow=*.site.test")
 	sandlock := []string{b.sandlockPython, "-c", runSandlock, server, strings.Join(b.readable(), ":")}
 	return []*sandbox{
 		{name: baseline, title: "no sandbox", can: everything, ours: true},
-		{name: "relay", title: "egressbox", can: everything, ours: true, prefix: egressbox(rules, wildcard)},
+		{name: "relay", title: "egressbox", can: everything, ours: true, prefix: egressbox(rule), grants: withLookups},
 		{
 			name: "routed", title: "egressbox, routed", can: everything, ours: true, asCaller: true, needsRoot: true,
-			prefix: egressbox("--net=routed", rules, wildcard),
+			prefix: egressbox("--net=routed", rule), grants: withLookups,
 		},
 		{
 			name: "intercept", title: "egressbox, HTTP rule", can: starts | fetchesHTTPS, ours: true,
-			prefix: egressbox("--allow=GET https://" + server + "/*"),
+			prefix: egressbox("--allow=GET https://" + server + "/*"), grants: grants,
 		},
 		{name: "offline", title: "egressbox, no network", can: starts, ours: true, prefix: egressbox("--net=none")},
 		{
 			name: "bwrap", title: "bubblewrap, no network", can: starts | computes | crowds, version: []string{"bwrap", "--version"},
-			prefix: []string{"bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--bind", b.work, b.work},
+			prefix: []string{"bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--"},
+			grants: []string{"--bind", b.work, b.work},
 		},
 		{
 			name: "sandlock", title: "sandlock", can: everything &^ resolves,

@@ -61,7 +61,7 @@ func (b *bench) workloads() []*workload {
 
 // number runs a command that measures itself.
 func (b *bench) number(s *sandbox, args ...string) (float64, error) {
-	out, err := b.output(s, args...)
+	out, err := b.output(s.granted(), args...)
 	if err != nil {
 		return 0, err
 	}
