@@ -40,6 +40,8 @@ var bundleVariables = [...]string{
 	"CARGO_HTTP_CAINFO",
 	"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 	"DENO_CERT",
+	"HTTPLIB2_CA_CERTS",
+	"NIX_SSL_CERT_FILE",
 }
 
 // trust is the set of roots that the caller trusts, as PEM. The far side is
