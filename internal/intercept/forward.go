@@ -2,10 +2,12 @@ package intercept
 
 import (
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
 	"net/http/httputil"
+	"strings"
 	"sync"
 
 	"github.com/egressbox/egressbox/internal/audit"
@@ -36,15 +38,24 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if decision.Fix != "" {
 			text += "; to allow it: " + decision.Fix
 		}
-		answer(w, http.StatusForbidden, text)
+		answer(w, r, http.StatusForbidden, text)
 		return
 	}
 	defer s.requests.give()
 	s.forward(w, r, event)
 }
 
-func answer(w http.ResponseWriter, status int, text string) {
-	http.Error(w, "egressbox: "+audit.Escape(text), status)
+// answer makes a response of our own. An API client shows its user the reason
+// only if it finds one in the usual place of a JSON error.
+func answer(w http.ResponseWriter, r *http.Request, status int, text string) {
+	text = "egressbox: " + audit.Escape(text)
+	if !strings.Contains(r.Header.Get("Accept"), "json") {
+		http.Error(w, text, status)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(map[string]any{"error": map[string]string{"type": "egressbox", "message": text}}) // the client may be gone
 }
 
 // forward records the event as soon as the status is known, since a response may stream for hours.
@@ -76,7 +87,7 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, event audit.Ev
 				event.Status, event.Reason = http.StatusBadGateway, s.describe(err)
 				s.recorder.Record(event)
 			}
-			answer(w, http.StatusBadGateway, text)
+			answer(w, r, http.StatusBadGateway, text)
 		},
 	}
 	proxy.ServeHTTP(out, r)

@@ -2,6 +2,7 @@ package intercept
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -47,9 +48,10 @@ var bundleVariables = [...]string{
 // trust is the set of roots that the caller trusts, as PEM. The far side is
 // verified against it, and inside it is trusted beside the run's authority.
 type trust struct {
-	system []byte // the system's bundle, or SSL_CERT_FILE in its place
-	extra  []byte // what the caller's other variables add
-	roots  func() *x509.CertPool
+	system     []byte // the system's bundle, or SSL_CERT_FILE in its place
+	extra      []byte // what the caller's other variables add
+	systemPath string // where the system keeps its bundle, if it has one
+	roots      func() *x509.CertPool
 }
 
 func loadTrust() (*trust, error) {
@@ -67,13 +69,13 @@ func loadTrust() (*trust, error) {
 		*to = appendCertificates(*to, text)
 		return nil
 	}
-	system := os.Getenv(bundleVariables[0])
 	for _, path := range systemBundles {
-		if _, err := os.Stat(path); system == "" && err == nil {
-			system = path
+		if _, err := os.Stat(path); err == nil {
+			t.systemPath = path
+			break
 		}
 	}
-	err := add(&t.system, bundleVariables[0], system)
+	err := add(&t.system, bundleVariables[0], cmp.Or(os.Getenv(bundleVariables[0]), t.systemPath))
 	for _, variable := range slices.Concat(bundleVariables[1:], []string{nodeVariable}) {
 		if err == nil {
 			err = add(&t.extra, variable, os.Getenv(variable))
@@ -117,8 +119,9 @@ func (t *trust) inside(ca []byte) (files map[string][]byte, env []string) {
 	for _, variable := range bundleVariables {
 		env = append(env, variable+"="+bundleInside)
 	}
-	return map[string][]byte{
-		bundleInside: slices.Concat(ca, t.system, t.extra),
-		extraInside:  slices.Concat(ca, t.extra),
-	}, append(env, nodeVariable+"="+extraInside)
+	files = map[string][]byte{bundleInside: slices.Concat(ca, t.system, t.extra), extraInside: slices.Concat(ca, t.extra)}
+	if t.systemPath != "" {
+		files[t.systemPath] = files[bundleInside] // for clients that read no variable, or were passed none
+	}
+	return files, append(env, nodeVariable+"="+extraInside)
 }

@@ -145,8 +145,8 @@ func (p *Proxy) handshake(e *end, target string) error {
 	}
 	defer answer.Body.Close()
 	switch code := answer.StatusCode; {
-	case code == http.StatusProxyAuthRequired:
-		return errors.New("it wants a valid user and password (407); give them as http://USER:PASSWORD@HOST:PORT")
+	case code == http.StatusProxyAuthRequired || code == http.StatusUnauthorized: // tinyproxy says 401
+		return errors.New("it wants a valid user and password; give them as http://USER:PASSWORD@HOST:PORT")
 	case code/100 == 5:
 		return fmt.Errorf("%w (%d %s)", errProxyFailed, code, http.StatusText(code))
 	case code/100 != 2:
