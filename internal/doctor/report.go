@@ -13,7 +13,7 @@ type Probe struct {
 	Name string
 	// Try returns what it found, or why the operation failed.
 	Try func() (string, error)
-	// Without says what is lost if the probe fails, and how to get it. It is empty
+	// Without says what is lost if the probe fails, and how to get it, a line each. It is empty
 	// for a probe that a default run depends on.
 	Without string
 }
@@ -65,7 +65,7 @@ func Report(w io.Writer, probes []Probe) bool {
 		}
 		line(verdict, p.Name, err.Error())
 		// The error of a failed start may carry its remedy already.
-		for _, advice := range []string{Remedy(err), p.Without} {
+		for _, advice := range append([]string{Remedy(err)}, strings.Split(p.Without, "\n")...) {
 			if !strings.Contains(err.Error(), advice) {
 				line("", "", advice)
 			}

@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
 
+	"github.com/egressbox/egressbox/internal/cgroup"
 	"github.com/egressbox/egressbox/internal/privilege"
 )
 
@@ -37,10 +37,10 @@ type Hit struct {
 type Enforcer struct {
 	limits  Limits
 	rlimits []Rlimit
-	groups  []*group
+	groups  cgroup.Set
 
 	// The groups that enforce each limit; nil where the limit is unset or has no cgroup.
-	memory, cpuTime, pids *group
+	memory, cpuTime, pids *cgroup.Group
 	// swapUncounted is set when the memory cgroup cannot see swap, so the watchdog must.
 	swapUncounted bool
 	oomEvents     *os.File // cgroup v1's notice of a memory kill
@@ -56,8 +56,8 @@ type Enforcer struct {
 // New prepares the limits. Call it before starting any process of the run: it may move
 // this process to another cgroup. It makes no cgroup unless a limit needs one.
 func New(l Limits) (*Enforcer, error) {
-	if l.CPUs > 0 && l.CPUs < minCPUs {
-		return nil, fmt.Errorf("--cpus %g is less than the kernel can grant; use %g or more", l.CPUs, minCPUs)
+	if l.CPUs > 0 && l.CPUs < cgroup.MinCPUs {
+		return nil, fmt.Errorf("--cpus %g is less than the kernel can grant; use %g or more", l.CPUs, cgroup.MinCPUs)
 	}
 	e := &Enforcer{limits: l, stop: make(chan struct{})}
 	var err error
@@ -70,43 +70,39 @@ func New(l Limits) (*Enforcer, error) {
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
+	// Every run clears what killed runs left, but none waits for that to start.
+	e.watchers.Go(func() { _ = privilege.AsRoot(func() error { cgroup.Sweep(); return nil }) })
 	return e, nil
 }
 
-// cgroupRemedy is how a user comes by a cgroup.
-const cgroupRemedy = "run as root, or under `systemd-run --user --scope -p Delegate=yes` with that controller " +
-	"delegated; a container needs a writable /sys/fs/cgroup"
-
 func (e *Enforcer) makeGroups() error {
-	l, find := e.limits, newFinder()
-	defer find.sweep()
-
+	l := e.limits
 	if l.CPUs > 0 {
-		g, err := e.groupFor(find, "cpu")
+		g, err := e.groups.Group(cgroup.CPU)
 		if err != nil {
-			return fmt.Errorf("--cpus %g needs a cgroup with the cpu controller (%w); drop the flag, or %s", l.CPUs, err, cgroupRemedy)
+			return fmt.Errorf("--cpus %g needs a cgroup with the cpu controller (%w); drop the flag, or %s", l.CPUs, err, cgroup.Remedy)
 		}
-		if err := g.limitCPUs(l.CPUs); err != nil {
+		if err := g.LimitCPUs(l.CPUs); err != nil {
 			return fmt.Errorf("set --cpus %g: %w", l.CPUs, err)
 		}
 	}
 	if l.PIDs > 0 || l.HostRoot {
 		var err error
-		if e.pids, err = e.groupFor(find, "pids"); err == nil {
-			if err := e.pids.limitTasks(cmp.Or(l.PIDs, defaultTasks)); err != nil {
+		if e.pids, err = e.groups.Group(cgroup.PIDs); err == nil {
+			if err := e.pids.LimitTasks(cmp.Or(l.PIDs, defaultTasks)); err != nil {
 				return fmt.Errorf("set --pids: %w", err)
 			}
 		} else if l.HostRoot && l.PIDs > 0 {
 			return fmt.Errorf("--pids %d with --user 0 needs a cgroup with the pids controller (%w); choose another user, or %s",
-				l.PIDs, err, cgroupRemedy)
+				l.PIDs, err, cgroup.Remedy)
 		}
 	}
 	// Without their groups, these two fall to the watchdog.
 	if l.CPUTime > 0 {
-		e.cpuTime, _ = e.groupFor(find, cpuAccounting)
+		e.cpuTime, _ = e.groups.Group(cgroup.CPUAccounting)
 	}
 	if l.Memory > 0 {
-		if e.memory, _ = e.groupFor(find, "memory"); e.memory != nil {
+		if e.memory, _ = e.groups.Group(cgroup.Memory); e.memory != nil {
 			if err := e.limitMemory(); err != nil {
 				return fmt.Errorf("set --memory %s: %w", formatSize(l.Memory), err)
 			}
@@ -115,31 +111,16 @@ func (e *Enforcer) makeGroups() error {
 	return nil
 }
 
-// groupFor returns the run's group in the hierarchy that has the controller.
-func (e *Enforcer) groupFor(find *finder, controller string) (*group, error) {
-	parent, err := find.parent(controller)
-	if err != nil {
-		return nil, err
+func (e *Enforcer) limitMemory() (err error) {
+	if e.swapUncounted, err = e.memory.LimitMemory(e.limits.Memory); err == nil {
+		e.oomEvents, err = e.memory.NotifyOOM()
 	}
-	if i := slices.IndexFunc(e.groups, func(g *group) bool { return g.parent == parent }); i >= 0 {
-		return e.groups[i], nil
-	}
-	g, err := newGroup(parent)
-	if err == nil {
-		e.groups = append(e.groups, g)
-	}
-	return g, err
+	return err
 }
 
 // JoinFiles returns the files to which the command, while it still has one thread, must
 // write "0". They stay the Enforcer's.
-func (e *Enforcer) JoinFiles() []*os.File {
-	var files []*os.File
-	for _, g := range e.groups {
-		files = append(files, g.join)
-	}
-	return files
-}
+func (e *Enforcer) JoinFiles() []*os.File { return e.groups.JoinFiles() }
 
 // Hits returns the limits that were hit, the one that ended the run first. Call it after
 // the command has ended and before Close. It ends the watch.
@@ -149,7 +130,7 @@ func (e *Enforcer) Hits() []Hit {
 	if hit := e.finalHit(); hit != nil {
 		hits = append(hits, *hit)
 	}
-	if e.pids != nil && e.pids.count("pids.events", "max") > 0 {
+	if e.pids != nil && e.pids.RefusedTask() {
 		hits = append(hits, Hit{Limit: "pids", Message: fmt.Sprintf(
 			"the command was refused a new process or thread: it reached the limit of %d (--pids)", cmp.Or(e.limits.PIDs, defaultTasks))})
 	}
@@ -163,17 +144,16 @@ func (e *Enforcer) finalHit() *Hit {
 	switch {
 	case e.fatal != nil:
 		return e.fatal
-	case e.memory != nil && e.memory.oomKilled():
+	case e.memory != nil && e.memory.OOMKilled():
 		return e.oomHit()
-	case e.cpuTime != nil && e.cpuTime.cpuUsed() >= e.limits.CPUTime+cpuBackstop/2:
+	case e.cpuTime != nil && e.cpuTime.CPUUsed() >= e.limits.CPUTime+cpuBackstop/2:
 		return e.cpuTimeHit()
 	}
 	return nil
 }
 
-// oomHit tells our limit from a shortage further up, which kills in the same way.
 func (e *Enforcer) oomHit() *Hit {
-	if !e.memory.reachedMemoryLimit() {
+	if !e.memory.ReachedMemoryLimit() {
 		return &Hit{"memory", "killed: the host, or a cgroup around egressbox, ran out of memory before --memory was reached", true}
 	}
 	return e.memoryHit()
@@ -190,18 +170,7 @@ func (e *Enforcer) cpuTimeHit() *Hit {
 // Close ends the watch and removes the run's cgroups. The command's tree must be dead.
 func (e *Enforcer) Close() error {
 	e.stopWatching()
-	groups := e.groups
-	e.groups = nil
-	if len(groups) == 0 {
-		return nil
-	}
-	return privilege.AsRoot(func() error {
-		var errs []error
-		for _, g := range groups {
-			errs = append(errs, g.remove())
-		}
-		return errors.Join(errs...)
-	})
+	return privilege.AsRoot(e.groups.Remove)
 }
 
 // formatSize writes n as the flag would take it, in the largest unit that divides it.

@@ -51,6 +51,21 @@ func (p procfs) list(path string) ([]string, error) {
 	return f.Readdirnames(0)
 }
 
+// field returns the number that follows key on the line that starts with it, or zero.
+func field(text, key string) int64 {
+	for line := range strings.Lines(text) {
+		rest, ok := strings.CutPrefix(line, key)
+		if !ok {
+			continue
+		}
+		number, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
+		if n, err := strconv.ParseInt(number, 10, 64); err == nil {
+			return n
+		}
+	}
+	return 0
+}
+
 // unlessGone drops the error that a process causes by ending while it is read.
 func unlessGone(err error) error {
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) {

@@ -87,7 +87,7 @@ func (s *shared) addStore(store *os.File, devices map[uint64]bool) error {
 		s.bytes, s.sysV = s.bytes+segmentBytes(string(table)), true
 		return err
 	}
-	if !devices[stat.Dev] {
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR && !devices[stat.Dev] {
 		devices[stat.Dev] = true
 		s.bytes += int64(usage.Blocks-usage.Bfree)*usage.Bsize + int64(usage.Files-usage.Ffree)*inodeCost
 	}
@@ -130,10 +130,6 @@ func (s *shared) addMemfds(proc procfs, t tenant) error {
 // refuseHidden deals with a non-dumpable process, whose descriptors only root may follow.
 // fdinfo still tells a memfd from other files, but not its size, so holding one is an error.
 func (s *shared) refuseHidden(proc procfs, t tenant) error {
-	// The command, between its fork and its execve, still has init's descriptors.
-	if t.parent == initPID && t.flags&forkedNoExec != 0 && field(t.status, "Seccomp:") == 0 {
-		return nil
-	}
 	fds, _ := proc.list(t.thread + "/fdinfo")
 	for _, fd := range fds {
 		info, err := proc.read(t.thread + "/fdinfo/" + fd)

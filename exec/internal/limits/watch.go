@@ -85,7 +85,7 @@ func (e *Enforcer) cpuCheck(proc procfs) check {
 	meter := cpuMeter{proc: proc}
 	measure := meter.used
 	if e.cpuTime != nil {
-		measure = func() (time.Duration, error) { return e.cpuTime.cpuUsed(), nil }
+		measure = func() (time.Duration, error) { return e.cpuTime.CPUUsed(), nil }
 	}
 	return func() (*Hit, time.Duration, error) {
 		used, err := measure()

@@ -1,4 +1,4 @@
-package limits
+package cgroup
 
 import (
 	"crypto/rand"
@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -36,31 +37,20 @@ func (c cgroup) write(file string, value any) error {
 	return errors.Join(err, f.Close())
 }
 
-// count returns the number after key in a file, or its only number if key is empty.
+// count returns the number after key in a file, or its first word if key is empty.
 // What cannot be read is zero.
-func (c cgroup) count(file, key string) int64 {
+func (c cgroup) count(file, key string) (n int64) {
 	text, _ := c.read(file)
-	return field(text, key)
-}
-
-// field returns the number that follows key on the line that starts with it, or zero.
-func field(text, key string) int64 {
-	for line := range strings.Lines(text) {
-		rest, ok := strings.CutPrefix(line, key)
-		if !ok {
-			continue
-		}
-		number, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
-		if n, err := strconv.ParseInt(number, 10, 64); err == nil {
-			return n
-		}
+	words := strings.Fields(text)
+	if i := slices.Index(words, key) + 1; i < len(words) && (i > 0 || key == "") {
+		n, _ = strconv.ParseInt(words[i], 10, 64)
 	}
-	return 0
+	return n
 }
 
-// A group is a cgroup made for one run. Its owner holds a lock on the directory, which
+// A Group is a cgroup made for one run. Its owner holds a lock on the directory, which
 // the kernel drops when the owner dies: a group that can be locked is a leftover.
-type group struct {
+type Group struct {
 	cgroup
 	parent cgroup
 	lock   *os.File
@@ -75,7 +65,7 @@ const (
 	removePatience = 2 * time.Second
 )
 
-func newGroup(parent cgroup) (*group, error) {
+func newGroup(parent cgroup) (*Group, error) {
 	// On v1, a thread that moves only itself is spared a lock that stalls for milliseconds.
 	joinFile := "tasks"
 	if parent.v2 {
@@ -83,7 +73,7 @@ func newGroup(parent cgroup) (*group, error) {
 	}
 	var err error
 	for range makeAttempts {
-		g := &group{cgroup: parent.child(groupPrefix + strings.ToLower(rand.Text()[:12])), parent: parent}
+		g := &Group{cgroup: parent.child(groupPrefix + strings.ToLower(rand.Text()[:12])), parent: parent}
 		if err := os.Mkdir(g.dir, 0o755); err != nil {
 			return nil, err
 		}
@@ -109,7 +99,7 @@ func lockDir(dir string) (*os.File, error) {
 	return f, nil
 }
 
-func (g *group) remove() error {
+func (g *Group) remove() error {
 	err := unix.Rmdir(g.dir)
 	for deadline := time.Now().Add(removePatience); errors.Is(err, unix.EBUSY) && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)

@@ -1,4 +1,4 @@
-package limits
+package cgroup
 
 import (
 	"context"

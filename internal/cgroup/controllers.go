@@ -1,4 +1,4 @@
-package limits
+package cgroup
 
 import (
 	"errors"
@@ -14,13 +14,15 @@ import (
 const (
 	// cpuPeriod is the kernel's default, in microseconds. Its smallest quota is 1000.
 	cpuPeriod = 100_000
-	minCPUs   = 1000.0 / cpuPeriod
+	// MinCPUs is the smallest share that LimitCPUs takes.
+	MinCPUs = 1000.0 / cpuPeriod
 	// The kernel refuses larger values, and no machine reaches them.
 	maxCPUs  = 1 << 16
 	maxTasks = 1 << 22
 )
 
-func (g *group) limitCPUs(cpus float64) error {
+// LimitCPUs gives the group that many CPUs' worth of time.
+func (g *Group) LimitCPUs(cpus float64) error {
 	quota := int64(min(cpus, maxCPUs)*cpuPeriod + 0.5)
 	if g.v2 {
 		return g.write("cpu.max", fmt.Sprint(quota, cpuPeriod))
@@ -35,40 +37,46 @@ func (g *group) limitCPUs(cpus float64) error {
 	return nil
 }
 
-func (g *group) limitTasks(n int) error { return g.write("pids.max", min(n, maxTasks)) }
+// RefusedTask reports whether a fork has failed at the limit.
+func (g *Group) RefusedTask() bool { return g.count("pids.events", "max") > 0 }
 
-func (g *group) cpuUsed() time.Duration {
+// LimitTasks bounds processes and threads together.
+func (g *Group) LimitTasks(n int) error { return g.write("pids.max", min(n, maxTasks)) }
+
+// CPUUsed returns the time used by all that have been in the group.
+func (g *Group) CPUUsed() time.Duration {
 	if g.v2 {
 		return time.Duration(g.count("cpu.stat", "usage_usec")) * time.Microsecond
 	}
 	return time.Duration(g.count("cpuacct.usage", ""))
 }
 
-// limitMemory bounds memory and swap together, and arranges that one kill ends the run:
-// on v2 the kernel kills the whole group, on v1 it tells the watcher.
-func (e *Enforcer) limitMemory() (err error) {
-	g, limit := e.memory, e.limits.Memory
+// LimitMemory bounds memory and swap together. swapEscapes is set if the host has swap
+// that this kernel does not account for.
+func (g *Group) LimitMemory(limit int64) (swapEscapes bool, err error) {
 	var swapErr error
 	if g.v2 {
 		err = errors.Join(g.write("memory.max", limit), g.write("memory.oom.group", 1))
 		swapErr = g.write("memory.swap.max", 0)
 	} else {
 		// A new group inherits oom_kill_disable, under which it would hang at its limit.
-		if err = errors.Join(g.write("memory.limit_in_bytes", limit), g.write("memory.oom_control", 0)); err == nil {
-			e.oomEvents, err = g.notifyOOM()
-		}
+		err = errors.Join(g.write("memory.limit_in_bytes", limit), g.write("memory.oom_control", 0))
 		swapErr = g.write("memory.memsw.limit_in_bytes", limit)
 	}
 	if errors.Is(swapErr, fs.ErrNotExist) {
 		var info unix.Sysinfo_t
 		swapErr = unix.Sysinfo(&info)
-		e.swapUncounted = info.Totalswap > 0
+		swapEscapes = info.Totalswap > 0
 	}
-	return errors.Join(err, swapErr)
+	return swapEscapes, errors.Join(err, swapErr)
 }
 
-// notifyOOM returns a file that becomes readable when the v1 group runs out of memory.
-func (g *group) notifyOOM() (*os.File, error) {
+// NotifyOOM returns a file that becomes readable when the group runs out of memory, for
+// v1 then kills only one process. It is nil on v2, which kills them all.
+func (g *Group) NotifyOOM() (*os.File, error) {
+	if g.v2 {
+		return nil, nil
+	}
 	control, err := os.Open(filepath.Join(g.dir, "memory.oom_control"))
 	if err != nil {
 		return nil, err
@@ -85,7 +93,8 @@ func (g *group) notifyOOM() (*os.File, error) {
 	return events, nil
 }
 
-func (g *group) oomKilled() bool {
+// OOMKilled reports whether the kernel has killed in the group for want of memory.
+func (g *Group) OOMKilled() bool {
 	if g.v2 {
 		return g.count("memory.events", "oom_kill") > 0
 	}
@@ -95,7 +104,8 @@ func (g *group) oomKilled() bool {
 // chargeSlack covers the largest charge that can fail and cause a kill, a huge page.
 const chargeSlack = 2 << 20
 
-func (g *group) reachedMemoryLimit() bool {
+// ReachedMemoryLimit tells the group's own limit from a shortage further up, which kills in the same way.
+func (g *Group) ReachedMemoryLimit() bool {
 	if g.v2 {
 		return g.count("memory.events", "oom") > 0
 	}

@@ -1,4 +1,4 @@
-package limits
+package cgroup
 
 import (
 	"errors"
@@ -10,9 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-// cpuAccounting is v1's controller for CPU time. v2 counts it in every cgroup.
-const cpuAccounting = "cpuacct"
 
 // A finder decides where one run's groups go.
 type finder struct {
@@ -39,26 +36,25 @@ func (f *finder) parent(controller string) (cgroup, error) {
 		f.askedV2 = true
 		f.v2, f.v2Err = delegated(f.mounts)
 	}
-	if f.v2Err != nil || controller == cpuAccounting {
+	if f.v2Err != nil || controller == CPUAccounting {
 		return f.v2, f.v2Err
 	}
 	return f.v2, f.v2.enable(controller)
 }
 
-// sweep clears leftovers from every place where an earlier run may have made a group.
-func (f *finder) sweep() {
-	for _, controller := range []string{"memory", "pids", "cpu", cpuAccounting} {
-		if own, ok := f.own(controller); ok {
+// Sweep removes the groups that killed runs left beneath this process's cgroups.
+// Those in a transient scope went with the scope.
+func Sweep() {
+	f := newFinder()
+	for _, controller := range []string{Memory, PIDs, CPU, CPUAccounting, ""} {
+		if own, ok := f.own(controller); ok && unix.Access(own.dir, unix.W_OK) == nil {
 			own.sweep()
 		}
-	}
-	if f.askedV2 && f.v2Err == nil {
-		f.v2.sweep()
 	}
 }
 
 // own returns this process's cgroup in the v1 hierarchy of a controller, or in the v2
-// hierarchy for "".
+// hierarchy for "". From the callers' leaf, that is the cgroup above.
 func (f *finder) own(controller string) (cgroup, bool) {
 	magic := int64(unix.CGROUP_SUPER_MAGIC)
 	if controller == "" {
@@ -68,7 +64,7 @@ func (f *finder) own(controller string) (cgroup, bool) {
 		// A mount that another covers is still listed.
 		var stat unix.Statfs_t
 		if unix.Statfs(dir, &stat) == nil && stat.Type == magic {
-			return cgroup{dir, controller == ""}, true
+			return cgroup{strings.TrimSuffix(dir, "/"+leafName), controller == ""}, true
 		}
 	}
 	return cgroup{}, false
@@ -88,7 +84,7 @@ func locate(membership, mounts, controller string) (dirs []string) {
 		return nil
 	}
 	// Unit names hold backslashes, which mountinfo escapes.
-	unescape := strings.NewReplacer(`\040`, " ", `\134`, `\`).Replace
+	unescape := func(s string) string { return strings.ReplaceAll(strings.ReplaceAll(s, `\040`, " "), `\134`, `\`) }
 	for line := range strings.Lines(mounts) {
 		before, after, ok := strings.Cut(line, " - cgroup")
 		if !ok {
@@ -108,7 +104,7 @@ func locate(membership, mounts, controller string) (dirs []string) {
 	return dirs
 }
 
-// ownV2 reads this process's v2 cgroup afresh, and steps out of the supervisors' leaf.
+// ownV2 reads this process's v2 cgroup afresh: another run may have moved it.
 func ownV2(mounts string) (cgroup, error) {
 	membership, err := os.ReadFile("/proc/self/cgroup")
 	if err != nil {
@@ -117,9 +113,6 @@ func ownV2(mounts string) (cgroup, error) {
 	own, ok := (&finder{membership: string(membership), mounts: mounts}).own("")
 	if !ok {
 		return cgroup{}, errors.New("no cgroup file system is mounted")
-	}
-	if filepath.Base(own.dir) == leafName {
-		own.dir = filepath.Dir(own.dir)
 	}
 	return own, nil
 }

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/egressbox/egressbox/internal/cgroup"
+	"github.com/egressbox/egressbox/internal/doctor"
+	"github.com/egressbox/egressbox/internal/privilege"
+	"github.com/egressbox/egressbox/policy"
+	"github.com/egressbox/egressbox/sandbox"
+)
+
+func init() { subcommands = append(subcommands, newDoctorCommand) }
+
+// probeTimeout is far more than a shell needs to start, even under emulation.
+const probeTimeout = 30 * time.Second
+
+func newDoctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Try what a sandbox needs on this host, and say how to fix what fails",
+		Long: `Starts a few real sandboxes, and prints what works, what does not, and the remedy.
+No packet leaves the machine. The exit status is 0 if a default run would work, else 1.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !doctor.Report(cmd.OutOrStdout(), append(doctor.HostProbes(), sandboxProbes()...)) {
+				return exitStatus(1)
+			}
+			return nil
+		},
+	}
+}
+
+func sandboxProbes() []doctor.Probe {
+	return []doctor.Probe{
+		{Name: "sandbox", Try: func() (string, error) {
+			return "namespaces, read-only root, /proc, seccomp", tryScript(policy.Config{Net: policy.NetNone}, ":")
+		}},
+		{Name: "network", Try: func() (string, error) {
+			rule, err := policy.ParseAllow("doctor.invalid:443")
+			if err != nil {
+				return "", err
+			}
+			return "veth, nftables, tproxy", tryScript(policy.Config{Allow: []policy.Rule{rule}}, ":")
+		}},
+		{Name: "overlay", Try: tryOverlay, Without: "--overlay will not work"},
+		cgroupProbe(cgroup.Memory, policy.Config{Memory: 1 << 30}, "--memory", "is kept by a watchdog, which is weaker"),
+		cgroupProbe(cgroup.PIDs, policy.Config{PIDs: 100}, "--pids", "holds, but a refused fork is not reported"),
+		cgroupProbe(cgroup.CPU, policy.Config{CPUs: 1}, "--cpus", "will not work"),
+	}
+}
+
+func tryOverlay() (string, error) {
+	dir, err := os.MkdirTemp("", "egressbox-doctor-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(dir)
+	return "for --overlay", tryScript(policy.Config{Net: policy.NetNone, Overlay: []string{dir}, Workdir: dir}, ": >file")
+}
+
+// cgroupProbe makes a cgroup first, because a run may fall back without one.
+func cgroupProbe(controller string, cfg policy.Config, flag, without string) doctor.Probe {
+	cfg.Net = policy.NetNone
+	return doctor.Probe{
+		Name:    controller + " cgroup",
+		Without: fmt.Sprintf("%s %s\nfor a cgroup, %s", flag, without, cgroup.Remedy),
+		Try: func() (string, error) {
+			err := privilege.AsRoot(func() error {
+				var set cgroup.Set
+				_, err := set.Group(controller)
+				return errors.Join(err, set.Remove())
+			})
+			if err != nil {
+				return "", err
+			}
+			return "for " + flag, tryScript(cfg, ":")
+		},
+	}
+}
+
+// tryScript runs a shell script in a sandbox, and returns an error unless it exits with 0.
+func tryScript(cfg policy.Config, script string) error {
+	cfg.Command, cfg.Timeout = []string{"/bin/sh", "-c", script}, probeTimeout
+	var notes []string
+	box, err := sandbox.New(&cfg, sandbox.Options{Notify: func(note string) { notes = append(notes, note) }})
+	if err != nil {
+		return err
+	}
+	defer box.Close()
+	if err := box.Start(sandbox.Command{Args: cfg.Command}); err != nil {
+		return err
+	}
+	result, err := box.Wait()
+	if err == nil && result.ExitCode != 0 {
+		return fmt.Errorf("/bin/sh ended with status %d %s", result.ExitCode, strings.Join(notes, "; "))
+	}
+	return err
+}
