@@ -32,11 +32,11 @@ const (
 
 // A family is what differs between IPv4 and IPv6 in a rule.
 type family struct {
-	name        string
-	nfproto     byte
-	src, dst    uint32 // offsets in the header
-	size        uint32
-	icmp, echo  byte
+	name       string
+	nfproto    byte
+	src, dst   uint32 // offsets in the header
+	size       uint32
+	icmp, echo byte
 }
 
 // families is indexed by familyOf.

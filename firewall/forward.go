@@ -49,7 +49,7 @@ type forwardRule struct {
 // OpenForward lets the claimed link's packets through iptables, and removes the rules of runs
 // that were killed. It returns a warning for each other thing that may drop them.
 func (h *Host) OpenForward(ipv6 bool) (warnings []string, err error) {
-	all, err := h.batch.conn.ListChains()
+	all, err := h.conn.ListChains()
 	if err != nil {
 		return nil, fmt.Errorf("list the host's nftables chains: %w", err)
 	}
@@ -62,7 +62,7 @@ func (h *Host) OpenForward(ipv6 bool) (warnings []string, err error) {
 		i, known := map[nftables.TableFamily]int{nftables.TableFamilyIPv4: 0, nftables.TableFamilyIPv6: 1}[c.Table.Family]
 		switch {
 		case known && c.Table.Name == filterTable && c.Name == forward:
-			chains[i] = append(chains[i], nftForward{h.batch, c, drops})
+			chains[i] = append(chains[i], nftForward{h.conn, c, drops})
 		case drops && (known || c.Table.Family == nftables.TableFamilyINet):
 			warnings = append(warnings, fmt.Sprintf(
 				`the host's nftables chain %s in table %s drops by default; it must accept iifname "%[3]s*" and oifname "%[3]s*"`,
@@ -94,7 +94,7 @@ func (h *Host) open(c forwardChain, wanted bool) error {
 	}
 	if len(ours) > 0 {
 		// A run makes its table before its rules, so a rule listed above whose table is missing now is dead.
-		tables, err := h.batch.conn.ListTablesOfFamily(nftables.TableFamilyINet)
+		tables, err := h.conn.ListTablesOfFamily(nftables.TableFamilyINet)
 		if err != nil {
 			return err
 		}
@@ -132,21 +132,18 @@ func (h *Host) closeForward() (err error) {
 
 // nftForward is the chain of iptables-nft, edited over netlink in the form that iptables itself writes.
 type nftForward struct {
-	batch *batch
+	conn  *conn
 	chain *nftables.Chain
 	drops bool
 }
 
 // list does not use the library, which gives up on a whole chain at one expression that it cannot read.
 func (c nftForward) list() (ours []forwardRule, filters bool, err error) {
-	attrs, err := netlink.MarshalAttributes([]netlink.Attribute{
-		{Type: unix.NFTA_RULE_TABLE, Data: []byte(filterTable + "\x00")},
-		{Type: unix.NFTA_RULE_CHAIN, Data: []byte(forward + "\x00")},
+	data := appendAttr([]byte{byte(c.chain.Table.Family), unix.NFNETLINK_V0, 0, 0}, unix.NFTA_RULE_TABLE, []byte(filterTable+"\x00"))
+	rules, err := c.conn.socket.Execute(netlink.Message{
+		Header: netlink.Header{Type: nftablesMessage | unix.NFT_MSG_GETRULE, Flags: netlink.Request | netlink.Dump},
+		Data:   appendAttr(data, unix.NFTA_RULE_CHAIN, []byte(forward+"\x00")),
 	})
-	if err != nil {
-		return nil, false, err
-	}
-	rules, err := c.batch.socket.Execute(message(unix.NFT_MSG_GETRULE, netlink.Dump, c.chain.Table.Family, attrs))
 	for _, m := range rules {
 		if r := parseForwardRule(m.Data); r.link != "" {
 			ours = append(ours, r)
@@ -178,14 +175,16 @@ func parseForwardRule(data []byte) (r forwardRule) {
 
 func (c nftForward) open(link string) error {
 	for _, key := range [...]expr.MetaKey{expr.MetaKeyOIFNAME, expr.MetaKeyIIFNAME} {
-		c.batch.conn.InsertRule(&nftables.Rule{Table: c.chain.Table, Chain: c.chain, Exprs: rule(
+		c.conn.InsertRule(&nftables.Rule{Table: c.chain.Table, Chain: c.chain, Exprs: rule(
 			compare(meta(key), expr.CmpOpEq, append([]byte(link), 0)...), clause{&expr.Counter{}}, accept(),
 		)})
 	}
-	return c.batch.flush()
+	return c.conn.flush()
 }
 
 func (c nftForward) remove(r forwardRule) error {
-	c.batch.fail(c.batch.conn.DelRule(&nftables.Rule{Table: c.chain.Table, Chain: c.chain, Handle: r.handle}))
-	return c.batch.flush()
+	if err := c.conn.DelRule(&nftables.Rule{Table: c.chain.Table, Chain: c.chain, Handle: r.handle}); err != nil {
+		return err
+	}
+	return c.conn.flush()
 }

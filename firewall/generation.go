@@ -2,9 +2,9 @@ package firewall
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strconv"
 
 	"github.com/google/nftables"
@@ -19,6 +19,7 @@ const maxPortRanges = 1 << 19
 // A generation is the sets behind one Replace, and what the kernel holds in them.
 // Each array has one set for each address family.
 type generation struct {
+	conn   *conn
 	table  *nftables.Table
 	number uint32
 	sets   []*nftables.Set
@@ -31,166 +32,140 @@ type generation struct {
 	entered    map[netip.Addr]uint32
 	profiles   map[string]uint32 // by encoded ports; numbered from 1, since an unset mark is 0
 	portRanges int
-	newPorts   []nftables.SetElement // not queued yet
-	key        []byte                // scratch space for profile
+	key        []byte // scratch space for profile
 }
 
-func newGeneration(table *nftables.Table, number uint32) *generation {
-	return &generation{table: table, number: number, entered: map[netip.Addr]uint32{}, profiles: map[string]uint32{}}
-}
+// create makes the sets, and fills them with spans.
+func (g *generation) create(spans []policy.Span) error {
+	g.entered, g.profiles = map[netip.Addr]uint32{}, map[string]uint32{}
+	var ranges, singles [2]uint32
+	for _, span := range spans {
+		if span.First == span.Last {
+			singles[familyOf(span.First)]++
+		} else {
+			ranges[familyOf(span.First)]++
+		}
+	}
 
-func (g *generation) addSet(b *batch, name string, set nftables.Set) *nftables.Set {
-	g.sets = append(g.sets, &set)
-	set.Table, set.Name = g.table, name+"_"+strconv.FormatUint(uint64(g.number), 10)
-	set.ID = uint32(len(g.sets)) //nolint:gosec // seven at most
-	b.fail(b.conn.AddSet(&set, nil))
-	return &set
-}
-
-func (g *generation) addMap(b *batch, name string, family int, interval bool) *nftables.Set {
-	return g.addSet(b, name+families[family].name,
-		nftables.Set{IsMap: true, Interval: interval, KeyType: addressType(family), DataType: nftables.TypeMark})
-}
-
-// create queues the sets, filled with spans.
-func (g *generation) create(b *batch, spans []policy.Span) {
+	var err error
+	add := func(name string, set nftables.Set) *nftables.Set {
+		g.sets = append(g.sets, &set)
+		set.Table, set.Name = g.table, name+"_"+strconv.FormatUint(uint64(g.number), 10)
+		set.ID = uint32(len(g.sets)) //nolint:gosec // seven at most
+		err = errors.Join(err, g.conn.AddSet(&set, nil))
+		return &set
+	}
 	// To the kernel this key is one 12-byte number, so it uses a tree. Declared as a
 	// concatenation it would get the pipapo backend, whose inserts take quadratic time.
 	key := nftables.TypeInteger
 	key.Bytes = 12
-	g.ports = g.addSet(b, "ports", nftables.Set{Interval: true, KeyType: key})
-
-	var ranges, singles [2][]nftables.SetElement
-	for _, span := range spans {
-		profile := g.profile(b, span.Ports)
-		if profile == 0 {
-			continue
+	g.ports = add("ports", nftables.Set{Interval: true, KeyType: key})
+	for i, f := range families {
+		toProfile := nftables.Set{IsMap: true, KeyType: addressType(i), DataType: nftables.TypeMark}
+		g.entries[i] = add("entries"+f.name, toProfile)
+		if toProfile.Size = singles[i]; singles[i] > 0 { // with a size, the hash never has to grow
+			g.singles[i] = add("singles"+f.name, toProfile)
 		}
-		i := familyOf(span.First)
-		first := nftables.SetElement{Key: span.First.AsSlice(), Val: native32(profile)}
-		if span.First == span.Last {
-			singles[i] = append(singles[i], first)
-			continue
-		}
-		ranges[i] = append(ranges[i], first)
-		if end := span.Last.Next(); end.IsValid() { // an interval with no end runs to the last address
-			ranges[i] = append(ranges[i], nftables.SetElement{Key: end.AsSlice(), IntervalEnd: true})
+		if toProfile.Size, toProfile.Interval = 0, true; ranges[i] > 0 {
+			g.ranges[i] = add("ranges"+f.name, toProfile)
 		}
 	}
-	for i := range families {
-		g.entries[i] = g.addMap(b, "entries", i, false)
-		if len(ranges[i]) > 0 {
-			g.ranges[i] = g.addMap(b, "ranges", i, true)
-			addElements(b, g.ranges[i], ranges[i])
-		}
-		if len(singles[i]) > 0 {
-			g.singles[i] = g.addMap(b, "singles", i, false)
-			addElements(b, g.singles[i], singles[i])
-		}
+	if err := errors.Join(err, g.conn.flush()); err != nil {
+		return err
 	}
-	g.queuePorts(b)
+	return g.setSpans(spans)
 }
 
-// setEntries queues the changes that entries make. If an address is listed twice, the last one counts.
-func (g *generation) setEntries(b *batch, entries []Entry) {
-	for some := range slices.Chunk(entries, elementsPerMessage) {
-		changes := make(map[netip.Addr]uint32, len(some))
-		for _, entry := range some {
-			changes[entry.Addr] = g.profile(b, entry.Ports)
-		}
-		g.queuePorts(b)
-
-		var removed, added [2][]nftables.SetElement
-		for addr, profile := range changes {
-			i, old := familyOf(addr), g.entered[addr]
-			if old == profile {
-				continue
+func (g *generation) setSpans(spans []policy.Span) error {
+	l := &loader{conn: g.conn}
+	profiles := make([]uint32, len(spans))
+	for n, span := range spans {
+		profiles[n] = g.profile(l, span.Ports)
+	}
+	// One kind at a time, so that each message holds many elements.
+	for _, single := range [...]bool{true, false} {
+		for n, span := range spans {
+			switch i := familyOf(span.First); {
+			case single != (span.First == span.Last):
+			case single:
+				l.add(g.singles[i], span.First.AsSlice(), native32(profiles[n]))
+			default:
+				l.add(g.ranges[i], span.First.AsSlice(), native32(profiles[n]))
+				if end := span.Last.Next(); end.IsValid() { // an interval with no end runs to the last address
+					l.end(g.ranges[i], end.AsSlice())
+				}
 			}
-			if old != 0 {
-				removed[i] = append(removed[i], nftables.SetElement{Key: addr.AsSlice()})
-				delete(g.entered, addr)
-			}
-			if profile != 0 {
-				added[i] = append(added[i], nftables.SetElement{Key: addr.AsSlice(), Val: native32(profile)})
-				g.entered[addr] = profile
-			}
-		}
-		b.reserve(2 * len(changes)) // an address that changes is never missing in between
-		for i, set := range g.entries {
-			if len(removed[i]) > 0 {
-				b.fail(b.conn.SetDeleteElements(set, removed[i]))
-			}
-			if len(added[i]) > 0 {
-				b.fail(b.conn.SetAddElements(set, added[i]))
-			}
+			l.mayCommit()
 		}
 	}
+	return l.finish()
 }
 
-// profile returns the number that stands for ports, or 0 for no ports.
-func (g *generation) profile(b *batch, ports policy.Ports) uint32 {
-	count := len(ports.TCP) + len(ports.UDP)
-	if count == 0 {
+// setEntries applies entries in order. After an error, g no longer knows what the kernel holds.
+func (g *generation) setEntries(entries []Entry) error {
+	l := &loader{conn: g.conn}
+	for _, entry := range entries {
+		set, old, profile := g.entries[familyOf(entry.Addr)], g.entered[entry.Addr], g.profile(l, entry.Ports)
+		if old == profile {
+			continue
+		}
+		// These two share a transaction, so an address that changes is never missing in between.
+		if old != 0 {
+			l.remove(set, entry.Addr.AsSlice())
+			delete(g.entered, entry.Addr)
+		}
+		if profile != 0 {
+			l.add(set, entry.Addr.AsSlice(), native32(profile))
+			g.entered[entry.Addr] = profile
+		}
+		l.mayCommit()
+	}
+	return l.finish()
+}
+
+// profile returns the number that stands for ports, or 0 for no ports, and loads it if it is new.
+func (g *generation) profile(l *loader, ports policy.Ports) uint32 {
+	if ports.Empty() {
 		return 0
 	}
-	g.key = appendPorts(g.key[:0], ports)
+	g.key = g.key[:0]
+	for _, ranges := range [...][]policy.PortRange{ports.TCP, ports.UDP} {
+		g.key = binary.AppendUvarint(g.key, uint64(len(ranges)))
+		for _, r := range ranges {
+			g.key = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(g.key, r.First), r.Last)
+		}
+	}
 	if profile, ok := g.profiles[string(g.key)]; ok {
 		return profile
 	}
-	if g.portRanges += count; g.portRanges > maxPortRanges {
-		b.fail(fmt.Errorf("more than %d port ranges in different combinations: use fewer distinct port lists", maxPortRanges))
+	if g.portRanges += len(ports.TCP) + len(ports.UDP); g.portRanges > maxPortRanges {
+		l.err = fmt.Errorf("more than %d port ranges in different combinations; use fewer distinct port lists", maxPortRanges)
 		return 0
 	}
 	profile := uint32(len(g.profiles) + 1) //nolint:gosec // capped above
 	g.profiles[string(g.key)] = profile
-	g.addPorts(profile, policy.TCP, ports.TCP)
-	g.addPorts(profile, policy.UDP, ports.UDP)
+	g.addPorts(l, profile, policy.TCP, ports.TCP)
+	g.addPorts(l, profile, policy.UDP, ports.UDP)
 	return profile
 }
 
 // addPorts lays keys out as the judge chain loads them: each field padded to four bytes.
 // An interval's end is exclusive, and a 1 in the port's padding is just past that port.
-func (g *generation) addPorts(profile uint32, proto policy.Proto, ranges []policy.PortRange) {
+func (g *generation) addPorts(l *loader, profile uint32, proto policy.Proto, ranges []policy.PortRange) {
 	key := func(port uint16, padding byte) []byte {
 		return append(binary.BigEndian.AppendUint16(append(native32(profile), byte(proto), 0, 0, 0), port), 0, padding)
 	}
 	for _, r := range ranges {
-		g.newPorts = append(g.newPorts,
-			nftables.SetElement{Key: key(r.First, 0)},
-			nftables.SetElement{Key: key(r.Last, 1), IntervalEnd: true})
+		l.add(g.ports, key(r.First, 0), nil)
+		l.end(g.ports, key(r.Last, 1))
+		l.mayCommit()
 	}
 }
 
-func (g *generation) queuePorts(b *batch) {
-	addElements(b, g.ports, g.newPorts)
-	g.newPorts = nil
-}
-
-// addElements never parts an interval's start from its end, since elementsPerMessage is even.
-func addElements(b *batch, set *nftables.Set, elements []nftables.SetElement) {
-	for some := range slices.Chunk(elements, elementsPerMessage) {
-		if b.reserve(len(some)); b.err != nil {
-			return
-		}
-		b.fail(b.conn.SetAddElements(set, some))
-	}
-}
-
-// delete removes those sets that exist. No rule refers to them, so a failure only wastes memory.
-func (g *generation) delete(b *batch) {
+// delete removes the sets. No rule refers to them, so a failure only wastes memory.
+func (g *generation) delete() {
 	for _, set := range g.sets {
-		b.conn.DelSet(set)
-		_ = b.flush()
+		g.conn.DelSet(set)
 	}
-}
-
-// appendPorts appends bytes that are equal only for equal ports.
-func appendPorts(b []byte, ports policy.Ports) []byte {
-	for _, ranges := range [...][]policy.PortRange{ports.TCP, ports.UDP} {
-		b = binary.AppendUvarint(b, uint64(len(ranges)))
-		for _, r := range ranges {
-			b = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(b, r.First), r.Last)
-		}
-	}
-	return b
+	_ = g.conn.flush()
 }

@@ -1,13 +1,13 @@
 package firewall
 
 import (
-	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
-	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -20,66 +20,51 @@ const tableOwned = 0x2
 //
 // Every method needs CAP_NET_ADMIN on the calling thread. A Host is not safe for concurrent use.
 type Host struct {
-	batch *batch
-	table *nftables.Table // nil until Claim
-	own   [2]*nftables.Set
+	conn   *conn
+	table  *nftables.Table // nil until Claim
+	own    [2]*nftables.Set
+	listed []netip.Addr // in own
 	// opened are the FORWARD chains that have this run's rules.
 	opened []forwardChain
 }
 
 // OpenHost connects to the firewall of the calling thread's network namespace.
 func OpenHost() (*Host, error) {
-	b, err := newBatch()
+	c, err := dial()
 	if err != nil {
 		return nil, err
 	}
-	return &Host{batch: b}, nil
+	return &Host{conn: c}, nil
 }
 
 // Claim makes the table for the link that is to have that name, which LinkName gave. The table is
 // the lock on the name: if a live run has it, the error is EEXIST.
 func (h *Host) Claim(link string) error {
-	attrs, err := netlink.MarshalAttributes([]netlink.Attribute{
-		{Type: unix.NFTA_TABLE_NAME, Data: append([]byte(link), 0)},
-		{Type: unix.NFTA_TABLE_FLAGS, Data: binary.BigEndian.AppendUint32(nil, tableOwned)},
-	})
-	if err != nil {
-		return err
-	}
 	// The library cannot send a table's flags.
-	frame := func(kind netlink.HeaderType) netlink.Message {
-		return netlink.Message{
-			Header: netlink.Header{Type: kind, Flags: netlink.Request},
-			Data:   []byte{unix.AF_UNSPEC, unix.NFNETLINK_V0, 0, unix.NFNL_SUBSYS_NFTABLES},
-		}
-	}
-	_, err = h.batch.socket.SendMessages([]netlink.Message{
-		frame(unix.NFNL_MSG_BATCH_BEGIN),
-		message(unix.NFT_MSG_NEWTABLE, netlink.Acknowledge|netlink.Create|netlink.Excl, nftables.TableFamilyINet, attrs),
-		frame(unix.NFNL_MSG_BATCH_END),
-	})
-	if err == nil {
-		_, err = h.batch.socket.Receive()
+	b := appendHeader(nil, nftablesMessage|unix.NFT_MSG_NEWTABLE, unix.NLM_F_CREATE|unix.NLM_F_EXCL, nftables.TableFamilyINet, 0)
+	b = appendAttr(appendAttr(b, unix.NFTA_TABLE_NAME, []byte(link+"\x00")), unix.NFTA_TABLE_FLAGS, be32(tableOwned))
+	err := h.conn.commit(endMessage(b))
+	if errors.Is(err, unix.EPERM) && h.isTaken() { // that is how the kernel refuses another socket's table
+		err = unix.EEXIST
 	}
 	if err != nil {
-		return fmt.Errorf("create the host's nftables table %s: %w", link, bare(err))
+		return fmt.Errorf("create the host's nftables table %s: %w", link, err)
 	}
 	h.table = &nftables.Table{Family: nftables.TableFamilyINet, Name: link}
 	return nil
 }
 
-func message(kind netlink.HeaderType, flags netlink.HeaderFlags, family nftables.TableFamily, attrs []byte) netlink.Message {
-	return netlink.Message{
-		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | kind, Flags: netlink.Request | flags},
-		Data:   append([]byte{byte(family), unix.NFNETLINK_V0, 0, 0}, attrs...),
-	}
+// isTaken tells why a Claim was not permitted: a caller that may list tables may also make them.
+func (h *Host) isTaken() bool {
+	_, err := h.conn.ListTablesOfFamily(nftables.TableFamilyINet)
+	return err == nil
 }
 
 // Release undoes Claim.
 func (h *Host) Release() error {
-	h.batch.conn.DelTable(h.table)
+	h.conn.DelTable(h.table)
 	h.table = nil
-	return h.batch.flush()
+	return h.conn.flush()
 }
 
 // Masquerade fills the claimed table. What comes in on the link with that index must be from one
@@ -98,7 +83,9 @@ func (h *Host) Masquerade(index int, sources []netip.Addr) error {
 	guard.add(forwarded(), accept())
 	for i, f := range families {
 		h.own[i] = &nftables.Set{Table: h.table, Name: "own" + f.name, ID: uint32(i + 1), KeyType: addressType(i)} //nolint:gosec // 1 or 2
-		h.batch.fail(h.batch.conn.AddSet(h.own[i], nil))
+		if err := h.conn.AddSet(h.own[i], nil); err != nil {
+			return err
+		}
 		guard.add(f.is(), clause{
 			header(expr.PayloadBaseNetworkHeader, f.dst, f.size),
 			&expr.Lookup{SourceRegister: reg, SetName: h.own[i].Name, SetID: h.own[i].ID},
@@ -111,8 +98,8 @@ func (h *Host) Masquerade(index int, sources []netip.Addr) error {
 	nat.add(arrivedOn(expr.CmpOpEq, index), tcpFlag(tcpSYN, tcpSYN), clampMSS())
 	nat.add(arrivedOn(expr.CmpOpEq, index), masquerade())
 
-	addChains(h.batch.conn, h.table, guard, nat)
-	if err := h.batch.flush(); err != nil {
+	addChains(h.conn, h.table, guard, nat)
+	if err := h.conn.flush(); err != nil {
 		return fmt.Errorf("install the host's masquerade rule: %w", err)
 	}
 	return nil
@@ -120,23 +107,27 @@ func (h *Host) Masquerade(index int, sources []netip.Addr) error {
 
 // SetOwn lists the addresses that the gateway's policy knows to be the host's.
 func (h *Host) SetOwn(addrs []netip.Addr) error {
-	var elements [2][]nftables.SetElement
+	l := &loader{conn: h.conn}
+	for _, addr := range h.listed {
+		if !slices.Contains(addrs, addr) {
+			l.remove(h.own[familyOf(addr)], addr.AsSlice())
+			l.mayCommit()
+		}
+	}
 	for _, addr := range addrs {
-		elements[familyOf(addr)] = append(elements[familyOf(addr)], nftables.SetElement{Key: addr.AsSlice()})
+		l.add(h.own[familyOf(addr)], addr.AsSlice(), nil)
+		l.mayCommit()
 	}
-	for i, set := range h.own {
-		h.batch.conn.FlushSet(set)
-		addElements(h.batch, set, elements[i])
-	}
-	if err := h.batch.flush(); err != nil {
+	if err := l.finish(); err != nil {
 		return fmt.Errorf("list the host's addresses in its firewall: %w", err)
 	}
+	h.listed = addrs
 	return nil
 }
 
 // Close removes everything that h added.
 func (h *Host) Close() error {
 	err := h.closeForward()
-	_ = h.batch.conn.CloseLasting()
+	_ = h.conn.CloseLasting()
 	return err
 }

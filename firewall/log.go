@@ -1,7 +1,6 @@
 package firewall
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -9,7 +8,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/mdlayher/netlink"
+	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 )
 
@@ -34,8 +33,6 @@ const (
 	logCommandBind     = 1
 	logCopyPacket      = 2
 	logPayload         = 9
-
-	nfgenmsgSize = 4
 )
 
 const (
@@ -63,40 +60,21 @@ func OpenLog(group Group) (*os.File, error) {
 }
 
 func bindLog(fd int, group Group) error {
-	attrs, err := netlink.MarshalAttributes([]netlink.Attribute{
-		{Type: logConfigCommand, Data: []byte{logCommandBind}},
-		{Type: logConfigMode, Data: append(binary.BigEndian.AppendUint32(nil, headerBytes), logCopyPacket, 0)},
-		// Each packet is sent at once and alone, so a message that is lost is one packet.
-		{Type: logConfigThreshold, Data: binary.BigEndian.AppendUint32(nil, 1)},
-	})
-	if err != nil {
-		return err
-	}
-	data := append(binary.BigEndian.AppendUint16([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0}, uint16(group)), attrs...)
-	request, err := netlink.Message{Data: data, Header: netlink.Header{
-		Length: uint32(unix.NLMSG_HDRLEN + len(data)), //nolint:gosec // a few bytes
-		Type:   logConfigMessage, Flags: netlink.Request | netlink.Acknowledge,
-	}}.MarshalBinary()
-	if err != nil {
-		return err
-	}
+	b := appendHeader(nil, logConfigMessage, 0, nftables.TableFamilyUnspecified, uint16(group))
+	b = appendAttr(b, logConfigCommand, []byte{logCommandBind})
+	b = appendAttr(b, logConfigMode, append(be32(headerBytes), logCopyPacket, 0))
+	// Each packet is sent at once and alone, so a message that is lost is one packet.
+	b = appendAttr(b, logConfigThreshold, be32(1))
 	if err := errors.Join(
 		unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_NO_ENOBUFS, 1),
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, logBuffer),
 	); err != nil {
 		return err
 	}
-	if _, err := unix.Write(fd, request); err != nil {
+	if _, err := unix.Write(fd, endMessage(b)); err != nil {
 		return err
 	}
-	var ack [unix.NLMSG_HDRLEN + 4]byte // the kernel has answered by the time that write returns
-	if _, err := unix.Read(fd, ack[:]); err != nil {
-		return err
-	}
-	if code := binary.NativeEndian.Uint32(ack[unix.NLMSG_HDRLEN:]); code != 0 {
-		return unix.Errno(-code)
-	}
-	return nil
+	return firstError(fd)
 }
 
 // A Log reads a socket from OpenLog.

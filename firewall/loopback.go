@@ -12,11 +12,11 @@ import (
 // attempt to reach a port of its own on which nothing listens. It blocks nothing.
 func LogUnanswered() error {
 	const loopbackIndex = 1
-	b, err := newBatch()
+	c, err := dial()
 	if err != nil {
 		return err
 	}
-	defer b.conn.CloseLasting() //nolint:errcheck // nothing is pending
+	defer c.CloseLasting() //nolint:errcheck // nothing is pending
 
 	watch := filterChain("watch", nftables.ChainHookPrerouting, nftables.ChainPolicyAccept)
 	watch.add(arrivedOn(expr.CmpOpNeq, loopbackIndex), accept())
@@ -24,8 +24,8 @@ func LogUnanswered() error {
 	watch.add(clause{&expr.Socket{Key: expr.SocketKeyTransparent, Register: reg}}, accept()) // fails if there is no socket
 	watch.add(protoIs(unix.IPPROTO_TCP), logTo(Refused))
 	watch.add(protoIs(unix.IPPROTO_UDP), logTo(Refused))
-	addChains(b.conn, b.conn.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: tableName}), watch)
-	if err := b.flush(); err != nil {
+	addChains(c, c.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: tableName}), watch)
+	if err := c.flush(); err != nil {
 		return fmt.Errorf("watch the sandbox's loopback: %w", err)
 	}
 	return nil

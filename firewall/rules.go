@@ -40,7 +40,7 @@ func natChain() *chain {
 }
 
 // addChains queues chains. A chain may refer only to those before it.
-func addChains(conn *nftables.Conn, table *nftables.Table, chains ...*chain) {
+func addChains(conn *conn, table *nftables.Table, chains ...*chain) {
 	for _, c := range chains {
 		c.Table = table
 		conn.AddChain(&c.Chain)
@@ -48,7 +48,7 @@ func addChains(conn *nftables.Conn, table *nftables.Table, chains ...*chain) {
 	}
 }
 
-func (c *chain) queueRules(conn *nftables.Conn) {
+func (c *chain) queueRules(conn *conn) {
 	for _, exprs := range c.rules {
 		conn.AddRule(&nftables.Rule{Table: c.Table, Chain: &c.Chain, Exprs: exprs})
 	}
@@ -137,7 +137,7 @@ func (c Config) judge(g *generation) *chain {
 			if profiles != nil {
 				judge.add(f.is(), clause{
 					destination,
-					&expr.Lookup{SourceRegister: reg, DestRegister: reg, IsDestRegSet: true, SetName: profiles.Name, SetID: profiles.ID},
+					&expr.Lookup{SourceRegister: reg, DestRegister: reg, IsDestRegSet: true, SetName: profiles.Name},
 					&expr.Meta{Key: expr.MetaKeyMARK, Register: reg, SourceRegister: true},
 				})
 			}
@@ -148,7 +148,7 @@ func (c Config) judge(g *generation) *chain {
 	}
 	judge.add(clause{
 		&expr.Meta{Key: expr.MetaKeyMARK, Register: unix.NFT_REG32_00}, proto, port,
-		&expr.Lookup{SourceRegister: unix.NFT_REG32_00, SetName: g.ports.Name, SetID: g.ports.ID},
+		&expr.Lookup{SourceRegister: unix.NFT_REG32_00, SetName: g.ports.Name},
 	}, admitted)
 	return judge
 }

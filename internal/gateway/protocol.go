@@ -84,7 +84,7 @@ const (
 // A request asks init for one operation. The reply carries at most one file.
 type request struct {
 	Op             operation
-	Spans, Entries []byte         `json:",omitempty"` // see appendSpan
+	Spans, Entries []byte         `json:",omitempty"` // see packSpans
 	Proto          policy.Proto   `json:",omitzero"`
 	Local, Remote  netip.AddrPort `json:",omitzero"`
 	Inside         bool           `json:",omitzero"`

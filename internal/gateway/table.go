@@ -13,55 +13,79 @@ import (
 
 var errBadTable = errors.New("malformed address table")
 
-// appendSpan appends the size of an address, the two addresses, and for TCP and then UDP a
-// four-byte count followed by that many pairs of ports.
-func appendSpan(b []byte, span policy.Span) []byte {
-	b = append(b, byte(span.First.BitLen()/8))
-	b = append(append(b, span.First.AsSlice()...), span.Last.AsSlice()...)
-	for _, ranges := range [...][]policy.PortRange{span.Ports.TCP, span.Ports.UDP} {
-		b = binary.BigEndian.AppendUint32(b, uint32(len(ranges))) //nolint:gosec // disjoint ranges of 16-bit ports
-		for _, r := range ranges {
-			b = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(b, r.First), r.Last)
-		}
-	}
-	return b
-}
+// A packed span is a byte of these flags, First, Last unless it is First, and then, unless they are
+// the previous span's, the ports: for TCP and for UDP a four-byte count and that many pairs.
+const (
+	packedIPv6 = 1 << iota
+	packedLast
+	packedPorts
+)
 
 func packSpans(spans []policy.Span) []byte {
 	var b []byte
+	var previous policy.Ports
 	for _, span := range spans {
-		b = appendSpan(b, span)
+		flags := len(b)
+		b = append(append(b, 0), span.First.AsSlice()...)
+		if span.First.Is6() {
+			b[flags] |= packedIPv6
+		}
+		if span.Last != span.First {
+			b[flags] |= packedLast
+			b = append(b, span.Last.AsSlice()...)
+		}
+		if span.Ports.Equal(previous) {
+			continue
+		}
+		b[flags] |= packedPorts
+		previous = span.Ports
+		for _, ranges := range [...][]policy.PortRange{span.Ports.TCP, span.Ports.UDP} {
+			b = binary.BigEndian.AppendUint32(b, uint32(len(ranges))) //nolint:gosec // disjoint ranges of 16-bit ports
+			for _, r := range ranges {
+				b = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(b, r.First), r.Last)
+			}
+		}
 	}
 	return b
 }
 
 func packEntries(entries []firewall.Entry) []byte {
-	var b []byte
-	for _, entry := range entries {
-		b = appendSpan(b, policy.Span{First: entry.Addr, Last: entry.Addr, Ports: entry.Ports})
+	spans := make([]policy.Span, len(entries))
+	for i, entry := range entries {
+		spans[i] = policy.Span{First: entry.Addr, Last: entry.Addr, Ports: entry.Ports}
 	}
-	return b
+	return packSpans(spans)
 }
 
 func unpackSpans(b []byte) ([]policy.Span, error) {
-	const typicalSize = 21 // IPv4, one range of ports
-	spans := make([]policy.Span, 0, len(b)/typicalSize)
+	const smallestSpan = 5
+	spans := make([]policy.Span, 0, len(b)/smallestSpan)
+	var span policy.Span
 	for len(b) > 0 {
-		size := int(b[0])
-		if (size != 4 && size != 16) || len(b) < 1+2*size {
+		flags, size := b[0], 4
+		if flags&packedIPv6 != 0 {
+			size = 16
+		}
+		end := 1 + size
+		if flags&packedLast != 0 {
+			end += size
+		}
+		if len(b) < end {
 			return nil, errBadTable
 		}
-		var span policy.Span
 		span.First, _ = netip.AddrFromSlice(b[1 : 1+size])
-		span.Last, _ = netip.AddrFromSlice(b[1+size : 1+2*size])
-		b = b[1+2*size:]
-		for _, ranges := range [...]*[]policy.PortRange{&span.Ports.TCP, &span.Ports.UDP} {
-			if len(b) < 4 || uint64(binary.BigEndian.Uint32(b)) >= uint64(len(b)/4) {
-				return nil, errBadTable
-			}
-			count := binary.BigEndian.Uint32(b)
-			for b = b[4:]; count > 0; b, count = b[4:], count-1 {
-				*ranges = append(*ranges, policy.PortRange{First: binary.BigEndian.Uint16(b), Last: binary.BigEndian.Uint16(b[2:])})
+		span.Last, _ = netip.AddrFromSlice(b[end-size : end])
+		if b = b[end:]; flags&packedPorts != 0 {
+			for _, ranges := range [...]*[]policy.PortRange{&span.Ports.TCP, &span.Ports.UDP} {
+				if len(b) < 4 || uint64(binary.BigEndian.Uint32(b)) >= uint64(len(b)/4) {
+					return nil, errBadTable
+				}
+				*ranges = make([]policy.PortRange, binary.BigEndian.Uint32(b))
+				b = b[4:]
+				for i := range *ranges {
+					(*ranges)[i] = policy.PortRange{First: binary.BigEndian.Uint16(b), Last: binary.BigEndian.Uint16(b[2:])}
+					b = b[4:]
+				}
 			}
 		}
 		spans = append(spans, span)

@@ -1,8 +1,8 @@
 package gateway
 
 import (
-	"bytes"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/egressbox/egressbox/policy"
@@ -21,8 +21,14 @@ func FuzzUnpackSpans(f *testing.F) {
 		f.Add(valid[:n])
 	}
 	f.Fuzz(func(t *testing.T, packed []byte) {
-		if spans, err := unpackSpans(packed); err == nil && !bytes.Equal(packSpans(spans), packed) {
-			t.Errorf("%x was read as %v", packed, spans)
+		spans, err := unpackSpans(packed)
+		if err != nil {
+			return
+		}
+		again, err := unpackSpans(packSpans(spans))
+		same := func(a, b policy.Span) bool { return a.First == b.First && a.Last == b.Last && a.Ports.Equal(b.Ports) }
+		if err != nil || !slices.EqualFunc(spans, again, same) {
+			t.Errorf("%v came back as %v, %v", spans, again, err)
 		}
 	})
 }

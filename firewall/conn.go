@@ -1,0 +1,126 @@
+package firewall
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// A conn is one lasting nftables socket. Tables, chains, rules and sets go through the library;
+// what it cannot send, or sends too slowly, goes through commit.
+type conn struct {
+	*nftables.Conn
+	socket *netlink.Conn
+	raw    syscall.RawConn
+}
+
+// dial connects in the calling thread's network namespace.
+func dial() (*conn, error) {
+	c := &conn{}
+	var err error
+	c.Conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(socket *netlink.Conn) (err error) {
+		c.socket = socket
+		c.raw, err = socket.SyscallConn()
+		return err
+	}))
+	if err != nil {
+		return nil, fmt.Errorf("open an nftables socket: %w", err)
+	}
+	return c, nil
+}
+
+// flush commits what was queued through the library, as one transaction.
+func (c *conn) flush() error {
+	err := c.Flush()
+	if err == nil {
+		return nil
+	}
+	// The library may have left replies unread, which would be taken for those of the next request.
+	_ = c.raw.Control(func(fd uintptr) { _ = firstError(int(fd)) })
+	// It joins an error for each message, each on a line of its own.
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		return errno
+	}
+	return err
+}
+
+// commit sends messages, made by appendHeader, as one transaction.
+func (c *conn) commit(messages []byte) (err error) {
+	frame := func(kind uint16) []byte {
+		return appendHeader(nil, kind, 0, nftables.TableFamilyUnspecified, unix.NFNL_SUBSYS_NFTABLES)
+	}
+	controlErr := c.raw.Control(func(fd uintptr) {
+		if _, err = unix.Writev(int(fd), [][]byte{frame(unix.NFNL_MSG_BATCH_BEGIN), messages, frame(unix.NFNL_MSG_BATCH_END)}); err == nil {
+			err = firstError(int(fd))
+		}
+	})
+	return errors.Join(controlErr, err)
+}
+
+// firstError reads all the replies on a non-blocking netfilter socket. The kernel handles a request
+// within the call that sends it, and always answers a failure, so no reply means success.
+func firstError(fd int) (first error) {
+	for {
+		var reply [unix.NLMSG_HDRLEN + 4]byte
+		_, err := unix.Read(fd, reply[:])
+		switch code := binary.NativeEndian.Uint32(reply[unix.NLMSG_HDRLEN:]); {
+		case errors.Is(err, unix.EAGAIN):
+			return first
+		case err != nil && !errors.Is(err, unix.ENOBUFS):
+			return err
+		case first != nil:
+		case err != nil:
+			first = err
+		case binary.NativeEndian.Uint16(reply[4:]) == unix.NLMSG_ERROR && code != 0:
+			first = unix.Errno(-code)
+		}
+	}
+}
+
+// sendBuffer asks for a send buffer of that size, and returns the size that it has.
+func (c *conn) sendBuffer(want int) (size int, err error) {
+	controlErr := c.raw.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUF, want)
+		size, err = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUF)
+	})
+	return size, errors.Join(controlErr, err)
+}
+
+const (
+	nfgenmsgSize    = 4
+	nftablesMessage = unix.NFNL_SUBSYS_NFTABLES << 8
+)
+
+// appendHeader starts a netfilter request. If attributes follow, endMessage must too.
+func appendHeader(b []byte, kind, flags uint16, family nftables.TableFamily, resource uint16) []byte {
+	b = binary.NativeEndian.AppendUint32(b, unix.NLMSG_HDRLEN+nfgenmsgSize)
+	b = binary.NativeEndian.AppendUint16(b, kind)
+	b = binary.NativeEndian.AppendUint16(b, unix.NLM_F_REQUEST|flags)
+	b = append(b, make([]byte, 8)...) // sequence number and port
+	return binary.BigEndian.AppendUint16(append(b, byte(family), unix.NFNETLINK_V0), resource)
+}
+
+// endMessage sets the length of the message that b is.
+func endMessage(b []byte) []byte {
+	binary.NativeEndian.PutUint32(b, uint32(len(b))) //nolint:gosec // under maxTransaction
+	return b
+}
+
+// appendAttr appends an attribute. With no data it starts a nest, which endNest ends.
+func appendAttr(b []byte, kind uint16, data []byte) []byte {
+	b = binary.NativeEndian.AppendUint16(b, uint16(unix.NLA_HDRLEN+len(data))) //nolint:gosec // a name or a key
+	b = append(binary.NativeEndian.AppendUint16(b, kind), data...)
+	return append(b, make([]byte, -len(data)&3)...)
+}
+
+// endNest sets the length of the attribute that b is.
+func endNest(b []byte) {
+	binary.NativeEndian.PutUint16(b, uint16(len(b))) //nolint:gosec // under maxList
+}
+
+func be32(v uint32) []byte { return binary.BigEndian.AppendUint32(nil, v) }
