@@ -36,7 +36,17 @@ PYTHON is the interpreter, python3 by default.`,
 		if err != nil {
 			return err
 		}
-		return untilSignal(func(ctx context.Context) error { return serve(ctx, os.Stdin, os.Stdout) })
+		listener, err := activatedListener()
+		if err != nil {
+			return err
+		}
+		return untilSignal(func(ctx context.Context) error {
+			if listener == nil {
+				return serve(ctx, os.Stdin, os.Stdout)
+			}
+			serveClients(ctx, listener, serve)
+			return nil
+		})
 	}
 	return cmd
 }
