@@ -27,12 +27,12 @@ type Decision struct {
 	Exact bool
 }
 
-func deniedBy(r *Rule) Decision {
+func deniedBy(r *rule) Decision {
 	return Decision{Rule: r.text, Reason: "denied by rule " + r.text}
 }
 
 // allowing returns the plain and HTTP allow rules whose host covers d, before ports and guards.
-func (p *Policy) allowing(d Dest) []*Rule {
+func (p *Policy) allowing(d Dest) []*rule {
 	rules := append(p.allowHTTP.match(d), p.allow.match(d)...)
 	if p.learnName != nil {
 		if d.Name != "" {
@@ -55,7 +55,7 @@ func (p *Policy) DecideHost(d Dest) Decision {
 	rules := p.reaching(p.allowing(d), d)
 	for _, r := range rules {
 		if !r.ports.minus(denied).Empty() {
-			exact := slices.ContainsFunc(rules, func(r *Rule) bool { return r.kind == hostExact && r != p.learnName })
+			exact := slices.ContainsFunc(rules, func(r *rule) bool { return r.kind == hostExact && r != p.learnName })
 			return Decision{Allow: true, Rule: r.text, Exact: exact}
 		}
 	}
@@ -64,7 +64,7 @@ func (p *Policy) DecideHost(d Dest) Decision {
 		wanted = portsOfRules(rules)
 	}
 	if wanted.minus(denied).Empty() {
-		return deniedBy(denies[slices.IndexFunc(denies, func(r *Rule) bool { return r.ports.overlaps(wanted) })])
+		return deniedBy(denies[slices.IndexFunc(denies, func(r *rule) bool { return r.ports.overlaps(wanted) })])
 	}
 	rules = p.allowing(d)
 	if len(rules) == 0 {
@@ -97,7 +97,7 @@ func (p *Policy) Decide(d Dest) Decision {
 }
 
 // decide also returns the HTTP allow rules of which each request must match one, if any.
-func (p *Policy) decide(d Dest) (Decision, []*Rule) {
+func (p *Policy) decide(d Dest) (Decision, []*rule) {
 	if d.Name == "" && !d.Addr.IsValid() || d.Port == 0 || d.Proto != TCP && d.Proto != UDP {
 		return Decision{Reason: "only TCP and UDP to a host and port can be allowed"}, nil
 	}
@@ -114,14 +114,14 @@ func (p *Policy) decide(d Dest) (Decision, []*Rule) {
 	}
 
 	// HTTP allow rules bind unless the host is also allowed plainly by name; an address rule does not lift them.
-	isHTTP := func(r *Rule) bool { return r.request != nil }
-	if slices.ContainsFunc(rules, func(r *Rule) bool { return !isHTTP(r) && (r.byName() || r == p.learnAny) }) {
+	isHTTP := func(r *rule) bool { return r.request != nil }
+	if slices.ContainsFunc(rules, func(r *rule) bool { return !isHTTP(r) && (r.byName() || r == p.learnAny) }) {
 		rules = slices.DeleteFunc(rules, isHTTP)
 	}
 	decision := Decision{Allow: true, Rule: rules[0].text, Check: CheckName}
 	if slices.ContainsFunc(rules, isHTTP) {
 		decision.Intercept = true
-		return decision, slices.DeleteFunc(rules, func(r *Rule) bool { return !isHTTP(r) })
+		return decision, slices.DeleteFunc(rules, func(r *rule) bool { return !isHTTP(r) })
 	}
 	if decision.Intercept = len(onPort(p.denyHTTP.matchDenies(d), d)) > 0; !decision.Intercept {
 		for _, r := range rules {
@@ -131,7 +131,7 @@ func (p *Policy) decide(d Dest) (Decision, []*Rule) {
 	return decision, nil
 }
 
-func (p *Policy) checkFor(r *Rule, proto Proto) Check {
+func (p *Policy) checkFor(r *rule, proto Proto) Check {
 	switch {
 	case r.uninspected || proto == UDP:
 		return CheckNone

@@ -8,15 +8,15 @@ import (
 
 // reaching keeps, in place, the allow rules that may lead to d's address: names do not lead inward by accident.
 // With no address yet, it keeps them all.
-func (p *Policy) reaching(rules []*Rule, d Dest) []*Rule {
+func (p *Policy) reaching(rules []*rule, d Dest) []*rule {
 	if !d.Addr.IsValid() || len(rules) == 0 {
 		return rules
 	}
 	in := rangeOf(d.Addr)
-	return slices.DeleteFunc(rules, func(r *Rule) bool { return !p.reaches(r, d, in) })
+	return slices.DeleteFunc(rules, func(r *rule) bool { return !p.reaches(r, d, in) })
 }
 
-func (p *Policy) reaches(r *Rule, d Dest, in addrRange) bool {
+func (p *Policy) reaches(r *rule, d Dest, in addrRange) bool {
 	switch in.scope {
 	case scopePublic, scopePrivate:
 		if r.kind == hostAddress && p.guardOwn && !r.prefix.IsSingleIP() {
@@ -45,7 +45,7 @@ func (p *Policy) isOwn(addr netip.Addr) bool {
 }
 
 // refusal explains why no allow rule admits d. stopped is a rule that would have, but for d's address; it may be nil.
-func (p *Policy) refusal(d Dest, stopped *Rule) Decision {
+func (p *Policy) refusal(d Dest, stopped *rule) Decision {
 	plain := Decision{Reason: "no rule allows it", Fix: allowFlag(d)}
 	if !d.Addr.IsValid() {
 		return plain

@@ -7,21 +7,21 @@ import (
 
 // ruleIndex finds the rules for a host in time that does not depend on how many other hosts have rules.
 type ruleIndex struct {
-	exact    map[Name][]*Rule
-	wildcard map[Name][]*Rule
-	prefix   map[netip.Prefix][]*Rule
+	exact    map[Name][]*rule
+	wildcard map[Name][]*rule
+	prefix   map[netip.Prefix][]*rule
 	lengths  []int // of the keys of prefix, ascending
-	anyHost  []*Rule
+	anyHost  []*rule
 }
 
-func addRule[K comparable](m *map[K][]*Rule, key K, r *Rule) {
+func addRule[K comparable](m *map[K][]*rule, key K, r *rule) {
 	if *m == nil {
-		*m = make(map[K][]*Rule)
+		*m = make(map[K][]*rule)
 	}
 	(*m)[key] = append((*m)[key], r)
 }
 
-func (x *ruleIndex) add(r *Rule) {
+func (x *ruleIndex) add(r *rule) {
 	switch r.kind {
 	case hostExact:
 		addRule(&x.exact, r.name, r)
@@ -42,8 +42,8 @@ func (x *ruleIndex) add(r *Rule) {
 func (x *ruleIndex) hasNames() bool { return len(x.exact)+len(x.wildcard) > 0 }
 
 // match returns, in a new slice, the rules whose host covers d, the most specific first. It ignores ports.
-func (x *ruleIndex) match(d Dest) []*Rule {
-	var found []*Rule
+func (x *ruleIndex) match(d Dest) []*rule {
+	var found []*rule
 	for _, name := range [...]Name{d.Name, d.Alias} {
 		found = append(found, x.exact[name]...)
 		found = x.appendWildcards(found, name.parent())
@@ -52,14 +52,14 @@ func (x *ruleIndex) match(d Dest) []*Rule {
 }
 
 // appendWildcards appends the rules that cover every name under suffix.
-func (x *ruleIndex) appendWildcards(found []*Rule, suffix Name) []*Rule {
+func (x *ruleIndex) appendWildcards(found []*rule, suffix Name) []*rule {
 	for ; suffix != "" && len(x.wildcard) > 0; suffix = suffix.parent() {
 		found = append(found, x.wildcard[suffix]...)
 	}
 	return found
 }
 
-func (x *ruleIndex) appendPrefixes(found []*Rule, addr netip.Addr) []*Rule {
+func (x *ruleIndex) appendPrefixes(found []*rule, addr netip.Addr) []*rule {
 	for _, bits := range slices.Backward(x.lengths) {
 		if p, err := addr.Prefix(bits); err == nil {
 			found = append(found, x.prefix[p]...)
@@ -69,7 +69,7 @@ func (x *ruleIndex) appendPrefixes(found []*Rule, addr netip.Addr) []*Rule {
 }
 
 // matchDenies is match for deny rules, which also cover the NAT64 and 6to4 spellings of their addresses.
-func (x *ruleIndex) matchDenies(d Dest) []*Rule {
+func (x *ruleIndex) matchDenies(d Dest) []*rule {
 	found := x.match(d)
 	if inner, ok := embeddedIPv4(d.Addr); ok {
 		found = x.appendPrefixes(found, inner)
@@ -78,6 +78,6 @@ func (x *ruleIndex) matchDenies(d Dest) []*Rule {
 }
 
 // onPort keeps, in place, the rules that have d's port.
-func onPort(rules []*Rule, d Dest) []*Rule {
-	return slices.DeleteFunc(rules, func(r *Rule) bool { return !r.ports.Contains(d.Proto, d.Port) })
+func onPort(rules []*rule, d Dest) []*rule {
+	return slices.DeleteFunc(rules, func(r *rule) bool { return !r.ports.Contains(d.Proto, d.Port) })
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// MaxRules caps the allow and deny rules of one policy together. At the cap they take about 60 MB.
+// MaxRules caps the allow and deny rules of one policy together. Each takes some 300 bytes.
 const MaxRules = 250_000
 
 // Policy is a compiled set of rules. It is immutable, and safe for concurrent use.
@@ -15,11 +15,11 @@ type Policy struct {
 	allow, deny         ruleIndex
 	allowHTTP, denyHTTP ruleIndex
 	allowPrivate        []netip.Prefix
-	loopback            []*Rule // the allow rules that lead to the host's loopback
+	loopback            []*rule // the allow rules that lead to the host's loopback
 	httpHosts           []string
 	ownAddrs            func() []netip.Addr
 	guardOwn            bool
-	learnName, learnAny *Rule // set while learning
+	learnName, learnAny *rule // set while learning
 }
 
 // New compiles rules from ParseAllow and ParseDeny. allowPrivate holds the private ranges that wildcards may lead into.
@@ -34,16 +34,15 @@ func New(allow, deny []Rule, allowPrivate []netip.Prefix) (*Policy, error) {
 		}
 		p.allowPrivate = append(p.allowPrivate, unmapPrefix(prefix))
 	}
-	rules := slices.Concat(allow, deny)
-	for i := range rules {
-		r := &rules[i]
-		if r.kind == 0 || r.deny != (i >= len(allow)) {
-			return nil, fmt.Errorf("rule %s is in the wrong list; make allow rules with ParseAllow and deny rules with ParseDeny", quoteInput(r.text))
+	p.allow.exact = make(map[Name][]*rule, len(allow)) // long lists are lists of names; growing the map would double the time
+	for i, r := range slices.Concat(allow, deny) {
+		if r.rule == nil || r.deny != (i >= len(allow)) {
+			return nil, fmt.Errorf("rule %s is in the wrong list; make allow rules with ParseAllow and deny rules with ParseDeny", quoteInput(r.String()))
 		}
-		p.add(r)
+		p.add(r.rule)
 	}
-	for i := range allow {
-		if err := p.checkNotPointless(&rules[i]); err != nil {
+	for _, r := range allow {
+		if err := p.checkNotPointless(r.rule); err != nil {
 			return nil, err
 		}
 	}
@@ -55,7 +54,7 @@ func New(allow, deny []Rule, allowPrivate []netip.Prefix) (*Policy, error) {
 	return p, nil
 }
 
-func (p *Policy) add(r *Rule) {
+func (p *Policy) add(r *rule) {
 	switch {
 	case r.request != nil && r.deny:
 		p.denyHTTP.add(r)
@@ -89,11 +88,11 @@ func checkPrivateRange(prefix netip.Prefix) error {
 }
 
 // checkNotPointless refuses an HTTP allow rule when a plain rule lets every request to its host through anyway.
-func (p *Policy) checkNotPointless(r *Rule) error {
+func (p *Policy) checkNotPointless(r *rule) error {
 	if r.request == nil {
 		return nil
 	}
-	var plain []*Rule
+	var plain []*rule
 	switch r.kind {
 	case hostExact:
 		plain = p.allow.match(Dest{Name: r.name})
@@ -134,7 +133,7 @@ func (p *Policy) GuardingOwnAddrs() *Policy {
 func (p *Policy) Learning() *Policy {
 	q := *p
 	all := Ports{everyPort(), everyPort()}
-	q.learnName = &Rule{text: "learn", kind: hostExact, ports: all}
-	q.learnAny = &Rule{text: "learn", kind: hostAny, ports: all}
+	q.learnName = &rule{text: "learn", kind: hostExact, ports: all}
+	q.learnAny = &rule{text: "learn", kind: hostAny, ports: all}
 	return &q
 }

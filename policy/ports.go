@@ -66,7 +66,7 @@ func (p Ports) minus(q Ports) Ports {
 
 func (p Ports) overlaps(q Ports) bool { return !p.minus(q).Equal(p) }
 
-func portsOfRules(rules []*Rule) Ports {
+func portsOfRules(rules []*rule) Ports {
 	if len(rules) == 1 {
 		return rules[0].ports
 	}

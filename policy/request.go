@@ -45,7 +45,7 @@ func ParseRequest(s string) (Request, error) {
 // HTTPHosts returns, sorted, each "name", "*.name" and address that has an HTTP rule.
 func (p *Policy) HTTPHosts() []string { return slices.Clone(p.httpHosts) }
 
-func (r *Rule) hosts() []string {
+func (r *rule) hosts() []string {
 	switch r.kind {
 	case hostWildcard:
 		return []string{"*." + string(r.name)}
@@ -56,12 +56,6 @@ func (r *Rule) hosts() []string {
 	default:
 		return []string{string(r.name)}
 	}
-}
-
-// Intercepts reports whether HTTP rules apply to a name. Decision.Intercept also knows of rules on its address.
-func (p *Policy) Intercepts(name Name, port uint16) bool {
-	d := Dest{Name: name, Port: port, Proto: TCP}.canonical()
-	return p.Decide(d).Intercept || len(onPort(p.denyHTTP.matchDenies(d), d)) > 0
 }
 
 // DecideRequest judges the destination of a request and then, where HTTP rules apply, its method and path.
@@ -76,7 +70,7 @@ func (p *Policy) DecideRequest(req Request) Decision {
 	}
 	denies := onPort(p.denyHTTP.matchDenies(d), d)
 	// Where no rule tells paths apart, the %2F of a package or project name is harmless.
-	hasPath := func(r *Rule) bool { return r.request.pieces != nil }
+	hasPath := func(r *rule) bool { return r.request.pieces != nil }
 	path, err := decodePath(req.Path, slices.ContainsFunc(denies, hasPath) || slices.ContainsFunc(allows, hasPath))
 	if err != nil {
 		return Decision{Reason: fmt.Sprintf("the path %v, so it could be read in two ways", err)}

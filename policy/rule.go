@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"golang.org/x/net/publicsuffix"
@@ -21,7 +20,10 @@ const (
 )
 
 // Rule is one parsed --allow or --deny. The zero Rule is not valid.
-type Rule struct {
+type Rule struct{ *rule }
+
+// rule is never modified once parsed, so long lists and the policies made from them share it.
+type rule struct {
 	text        string
 	name        Name         // of hostExact, or the suffix of hostWildcard
 	prefix      netip.Prefix // of hostAddress
@@ -40,19 +42,24 @@ func ParseAllow(s string) (Rule, error) { return parseRule(s, false) }
 func ParseDeny(s string) (Rule, error) { return parseRule(s, true) }
 
 // String returns the rule as it was written.
-func (r Rule) String() string { return r.text }
+func (r Rule) String() string {
+	if r.rule == nil {
+		return ""
+	}
+	return r.text
+}
 
 // NeedsRelay reports whether only the relay can enforce the rule: it judges requests, or leads to the host's loopback.
 func (r Rule) NeedsRelay() bool { return r.request != nil || !r.deny && r.isLoopback() }
 
-func (r *Rule) isLoopback() bool {
+func (r *rule) isLoopback() bool {
 	return r.kind == hostLocalhost || r.kind == hostAddress && r.prefix.Addr().IsLoopback()
 }
 
-func (r *Rule) byName() bool { return r.kind == hostExact || r.kind == hostWildcard }
+func (r *rule) byName() bool { return r.kind == hostExact || r.kind == hostWildcard }
 
 // prefixes returns the addresses that the rule names.
-func (r *Rule) prefixes() []netip.Prefix {
+func (r *rule) prefixes() []netip.Prefix {
 	switch {
 	case r.kind == hostAddress:
 		return []netip.Prefix{r.prefix}
@@ -71,14 +78,14 @@ func (r *Rule) prefixes() []netip.Prefix {
 }
 
 func parseRule(s string, deny bool) (Rule, error) {
-	r := Rule{text: strings.TrimSpace(s), deny: deny}
+	r := &rule{text: strings.TrimSpace(s), deny: deny}
 	if err := r.parse(s); err != nil {
 		return Rule{}, fmt.Errorf("rule %s: %w", quoteInput(s), err)
 	}
-	return r, nil
+	return Rule{r}, nil
 }
 
-func (r *Rule) parse(s string) error {
+func (r *rule) parse(s string) error {
 	parts, err := splitRule(s)
 	if err != nil {
 		return err
@@ -100,7 +107,7 @@ func (r *Rule) parse(s string) error {
 	return r.checkAllowable()
 }
 
-func (r *Rule) setHost(host string) (err error) {
+func (r *rule) setHost(host string) (err error) {
 	suffix, wildcard := strings.CutPrefix(host, "*.")
 	switch {
 	case host == "*":
@@ -132,7 +139,7 @@ func (r *Rule) setHost(host string) (err error) {
 	return err
 }
 
-func (r *Rule) setPorts(parts ruleParts) error {
+func (r *rule) setPorts(parts ruleParts) error {
 	ports := parts.ports
 	switch {
 	case ports != nil:
@@ -158,7 +165,7 @@ func (r *Rule) setPorts(parts ruleParts) error {
 }
 
 // checkAllowable refuses an allow rule that is far wider than it looks, or that could never work.
-func (r *Rule) checkAllowable() error {
+func (r *rule) checkAllowable() error {
 	switch {
 	case r.kind == hostWildcard && isRegistrySuffix(r.name):
 		return fmt.Errorf("anyone can register a name under %s; name a domain, as in *.example.%[1]s, or write *:443 for every public host", r.name)
@@ -184,64 +191,4 @@ func isRegistrySuffix(suffix Name) bool {
 	}
 	listed, icann := publicsuffix.PublicSuffix("x." + string(suffix))
 	return icann && len(listed) >= len(suffix)
-}
-
-// Warnings says in what ways the rule is wider, or a deny rule narrower, than it looks.
-func (r Rule) Warnings() []string {
-	var all []string
-	warn := func(format string, args ...any) {
-		all = append(all, "rule "+quoteInput(r.text)+": "+fmt.Sprintf(format, args...))
-	}
-	if r.deny {
-		if r.request == nil && strings.HasPrefix(strings.ToLower(r.text), "http") && strings.Contains(r.text, "://") {
-			warn("a URL denies only its own port; write the bare host to deny them all")
-		}
-		return all
-	}
-	switch {
-	case r.kind == hostAny:
-		warn("every public host is allowed, so data can be sent anywhere")
-	case r.kind == hostWildcard && r.name.parent() == "":
-		warn("covers the whole top-level domain %s", r.name)
-	case r.kind == hostWildcard && isSharedSuffix(r.name):
-		warn("anyone can get a name under %s, and receive data there; name the hosts you need", r.name)
-	case r.kind == hostAddress && r.prefix.Bits() < 8:
-		warn("covers a large part of all addresses, including any private ones and this host's own")
-	}
-	if r.request != nil {
-		if slices.Equal(r.request.pieces, []string{"/"}) {
-			warn("allows only the path /; end it in /* for every path")
-		}
-		return all
-	}
-	if countPorts(r.ports.TCP)+countPorts(r.ports.UDP) == countPorts(everyPort()) {
-		warn("every port is allowed, including any DNS or proxy service there")
-		return all
-	}
-	for _, port := range []uint16{53, 853} {
-		if r.ports.Contains(TCP, port) || r.ports.Contains(UDP, port) {
-			warn("port %d is DNS, and a resolver carries data to any domain", port)
-		}
-	}
-	for _, port := range []uint16{1080, 3128, 8118, 9050} {
-		if r.ports.Contains(TCP, port) {
-			warn("port %d is usually a proxy, which leads on to any host", port)
-		}
-	}
-	if r.ports.Contains(UDP, 443) {
-		warn("QUIC is not inspected, so other sites on the same address are reachable")
-	}
-	return all
-}
-
-// isSharedSuffix reports whether a company hands out names under suffix to its customers, as under github.io.
-func isSharedSuffix(suffix Name) bool {
-	switch suffix {
-	case "amazonaws.com", "windows.net", "azure.com": // the public suffix list has only names further down
-		return true
-	case "home.arpa":
-		return false
-	}
-	listed, _ := publicsuffix.PublicSuffix("x." + string(suffix))
-	return len(listed) >= len(suffix)
 }
