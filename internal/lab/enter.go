@@ -76,6 +76,8 @@ func build() error {
 }
 
 func runOutside(prepare func(dir string) error) (int, error) {
+	unix.Umask(0o022) // The lab's ordinary user must be able to read what root sets up.
+
 	// Not /tmp if it can be helped: a sandbox has its own, writable /tmp, which
 	// would make the ancestors of a test's files writable too.
 	dir, err := os.MkdirTemp("/var/tmp", "lab-")
