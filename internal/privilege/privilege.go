@@ -29,9 +29,11 @@ func DropToInvoker() error {
 	groups := []int{int(gid)}
 	if invoker, err := user.LookupId(name); err == nil {
 		groups = append(groups, Groups(invoker)...)
-		// sudo points HOME at root's.
-		if err := os.Setenv("HOME", invoker.HomeDir); err != nil {
-			return err
+		// sudo points HOME at root's, unless it is told to keep it.
+		if root, err := user.LookupId("0"); err != nil || os.Getenv("HOME") == root.HomeDir || os.Getenv("HOME") == "" {
+			if err := os.Setenv("HOME", invoker.HomeDir); err != nil {
+				return err
+			}
 		}
 	}
 	err := syscall.Setgroups(groups)
