@@ -60,7 +60,7 @@ func TestStandardStreamsGiveNoMoreThanTheirBytes(t *testing.T) {
 			t.Errorf("input %q, log %q, %v", b.Read("../in"), b.Read("../log"), err)
 		}
 		// The shell reads its script from the pipe that is also the command's input.
-		b.Outside(`printf '%s\n' "` + run + `sh -c 'echo echo injected | dd of=/proc/self/fd/0 oflag=nonblock; true'" "echo next" | bash`).Prints("next\n")
+		b.Outside(`printf '%s\n' "` + run + `sh -c 'echo echo injected | dd of=/proc/\$\$/fd/0 oflag=nonblock; true'" "echo next" | bash`).Prints("next\n")
 	})
 }
 
@@ -188,10 +188,12 @@ echo $#; setsid sleep 4302 &`).Prints("2\n")
 }
 
 // countSignals prints the name of each signal that it gets, and ends on a line of input.
-const countSignals = `import os, signal, sys
+const countSignals = `import os, select, signal
 for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH):
     signal.signal(s, lambda n, _: os.write(1, signal.Signals(n).name.encode() + b'\n'))
-print('ready', flush=True); sys.stdin.readline(); print('done')`
+print('ready', flush=True)
+while not select.select([0], [], [], 0.05)[0]: pass  # a handler runs only between calls
+os.read(0, 99); print('done')`
 
 func TestSignalsArriveOnce(t *testing.T) {
 	box.Each(t, func(t *testing.T, b *box.Box) {

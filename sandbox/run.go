@@ -93,7 +93,7 @@ func (s *Sandbox) supervise(timeout time.Duration) (exec.Exit, error) {
 		hit := exec.Hit{Limit: "timeout", Fatal: true, Message: fmt.Sprintf("timeout: the run was ended after %v (--timeout)", timeout)}
 		exit.Code, exit.Hits = statusTimeout, append([]exec.Hit{hit}, exit.Hits...)
 	}
-	return exit, err
+	return exit, withRemedy(err)
 }
 
 // finish tells how the run ended, after all that the network has to tell.
