@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -92,6 +93,19 @@ func TestBadSettingValuesAreNamed(t *testing.T) {
 			if err := settingNamed(key).Set(&Config{}, text, samePath); err == nil || !strings.Contains(err.Error(), text) {
 				t.Errorf("--%s %q: %v", key, text, err)
 			}
+		}
+	}
+}
+
+func TestManualHasEverySetting(t *testing.T) {
+	manual, err := os.ReadFile("../docs/policy.md")
+	for _, s := range Settings() {
+		entry := "`" + s.Key + "`"
+		if s.List {
+			entry += " +"
+		}
+		if !strings.Contains(string(manual), entry) {
+			t.Errorf("no %s in the manual: %v", entry, err)
 		}
 	}
 }

@@ -159,7 +159,7 @@ func reportLearnt(learnt *learn.Policy, name string, status int) {
 	}
 	say("wrote %s to %s; review it before use", plural(learnt.Learnt, "new rule"), name)
 	if learnt.Refused > 0 {
-		say("%s stayed refused; see the commented-out lines", plural(learnt.Refused, "inward destination"))
+		say("%s stayed refused; see the commented-out lines", plural(learnt.Refused, "destination"))
 	}
 	if learnt.Incomplete {
 		say("there were too many destinations to keep, so the policy is incomplete; allow most of them with a wildcard, and learn again")

@@ -149,7 +149,7 @@ func (p *Policy) suggest(rules []string) {
 			continue
 		}
 		if p.Refused++; p.Refused == 1 {
-			p.lines = append(p.lines, "# These lead inward, and were not allowed. Uncomment only those that you expect.")
+			p.lines = append(p.lines, "# These stayed refused while learning. Uncomment only those that you expect.")
 		}
 		p.lines = append(p.lines, "# "+strconv.QuoteToASCII(text)+",")
 	}
