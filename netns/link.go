@@ -183,10 +183,11 @@ func (l *Link) AddRoute(r Route) error {
 	return l.step(l.handle.RouteAdd(route), "add a route to "+r.To.String()+" through")
 }
 
-// Delete removes both ends of the pair, with their addresses and routes, unless they are gone already.
-func (l *Link) Delete() error {
-	if err := l.handle.LinkDel(l.link); !errors.Is(err, unix.ENODEV) {
-		return l.step(err, "delete")
+// MoveTo takes the link, unless it is gone already, out of its namespace and into ns. It loses its
+// addresses and routes on the way.
+func (l *Link) MoveTo(ns *os.File) error {
+	if err := l.handle.LinkSetNsFd(l.link, int(ns.Fd())); !errors.Is(err, unix.ENODEV) {
+		return l.step(err, "move away")
 	}
 	return nil
 }

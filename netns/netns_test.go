@@ -107,8 +107,10 @@ func TestVethCarriesBothFamilies(t *testing.T) {
 		}
 	}
 
-	must(t, errors.Join(ends[0].Delete(), ends[0].Delete()))
-	if _, err := links[1].Find("far"); err == nil {
-		t.Error("the peer outlived the pair")
+	must(t, errors.Join(ends[0].MoveTo(far), ends[0].MoveTo(far)))
+	if _, err := links[0].Find("near"); err == nil {
+		t.Error("the link is still where it was")
 	}
+	_, err = links[1].Find("near")
+	must(t, err)
 }

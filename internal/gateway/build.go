@@ -49,7 +49,11 @@ func (s *server) build() error {
 		return err
 	}
 	defer sandbox.Close()
-	return s.gateway.Do(func() error { return s.buildGateway(inside, sandbox) })
+	err = s.gateway.Do(func() error { return s.buildGateway(inside, sandbox) })
+	if err == nil && s.mode == policy.NetRouted {
+		return s.keep(openConnections())
+	}
+	return err
 }
 
 func (s *server) buildGateway(inside *netns.Links, sandbox *os.File) (err error) {

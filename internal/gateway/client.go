@@ -41,8 +41,9 @@ type Sockets struct {
 	DNS      Listeners
 	// Relay receives the admitted flows of each address family, in relay mode.
 	Relay []Listeners
-	// Namespace is the gateway's, in routed mode.
-	Namespace *os.File
+	// Namespace, which is the gateway's, and Connections are set in routed mode.
+	Namespace   *os.File
+	Connections Connections
 }
 
 // Connect waits until Serve has built the network at the other end of conn. It then admits nothing.
@@ -54,7 +55,7 @@ func Connect(conn *wire.Conn, mode policy.NetMode) (*Client, Sockets, error) {
 	}
 	sockets := Sockets{Refusals: files[0]}
 	if files = files[1:]; mode == policy.NetRouted {
-		sockets.Namespace, files = files[len(files)-1], files[:len(files)-1]
+		sockets.Namespace, sockets.Connections.File, files = files[2], files[3], files[:2]
 	}
 	pairs := make([]Listeners, len(files)/2)
 	for i := range pairs {
@@ -67,7 +68,7 @@ func Connect(conn *wire.Conn, mode policy.NetMode) (*Client, Sockets, error) {
 		for _, pair := range pairs {
 			pair.Close()
 		}
-		wire.CloseAll([]*os.File{sockets.Refusals, sockets.Namespace})
+		wire.CloseAll([]*os.File{sockets.Refusals, sockets.Namespace, sockets.Connections.File})
 		return c, Sockets{}, fmt.Errorf("take over the gateway's sockets: %w", err)
 	}
 	sockets.DNS, sockets.Relay = pairs[0], pairs[1:]

@@ -63,7 +63,8 @@ func reservedRanges(mode policy.NetMode) []netip.Prefix {
 
 // A reply answers a request. Init also sends one unasked, once the network is built, with these
 // files: the log of refusals, the DNS sockets (UDP, TCP), and then either the relay's sockets (UDP
-// and TCP for each family) or, in routed mode, the gateway's namespace. NetNone has none.
+// and TCP for each family) or, in routed mode, the gateway's namespace and the sandbox's
+// Connections. NetNone has none.
 type reply struct {
 	Err *wire.Error `json:",omitempty"`
 }

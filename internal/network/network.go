@@ -52,7 +52,7 @@ type Network struct {
 	connected bool
 	closed    bool
 	logs      []*firewall.Log
-	listeners []gateway.Listeners
+	sockets   gateway.Sockets
 	loopback  map[policy.LoopbackPort]gateway.Listeners
 	stopDials context.CancelFunc
 	serving   sync.WaitGroup
@@ -146,8 +146,7 @@ func (n *Network) Connect(conn *wire.Conn, _ int) error {
 }
 
 func (n *Network) serve(sockets gateway.Sockets, spans []policy.Span) error {
-	defer sockets.Namespace.Close()
-	n.listeners = append(sockets.Relay, sockets.DNS) //nolint:gocritic // for Close
+	n.sockets = sockets
 	if err := n.readLog(sockets.Refusals, n.refused, n.lost(audit.Deny)); err != nil {
 		return err
 	}
@@ -158,7 +157,7 @@ func (n *Network) serve(sockets gateway.Sockets, spans []policy.Span) error {
 	}
 	n.serving.Go(func() { n.dns.Serve(sockets.DNS.UDP, sockets.DNS.TCP) })
 	if n.mode == policy.NetRouted {
-		return n.attach(sockets.Namespace)
+		return n.attach()
 	}
 	for _, l := range sockets.Relay {
 		n.relayFrom(l, n.client.Flow)
@@ -174,27 +173,6 @@ func (n *Network) serve(sockets gateway.Sockets, spans []policy.Span) error {
 	}
 	n.publish()
 	return n.openLoopback(n.gate.Policy().Loopback())
-}
-
-func (n *Network) attach(gatewayNamespace *os.File) error {
-	// Logging each flow wakes the supervisor, which routed mode otherwise never needs.
-	if n.fixed.audited || n.opts.Learn {
-		file, err := n.client.LogAdmitted()
-		if err != nil {
-			return err
-		}
-		if err := n.readLog(file, n.admitted, n.lost(audit.Allow)); err != nil {
-			return err
-		}
-	}
-	warnings, err := n.uplink.Attach(n.client, gatewayNamespace, n.known)
-	if err != nil {
-		return err
-	}
-	for _, text := range append(warnings, "--net routed filters by address and port only: other sites on an allowed address are reachable") {
-		n.opts.Recorder.Notice(text, text)
-	}
-	return nil
 }
 
 func (n *Network) readLog(file *os.File, seen func(firewall.Packet), lost func(int64)) error {
@@ -218,10 +196,8 @@ func (n *Network) Close() {
 	if n.stopDials != nil {
 		n.stopDials()
 	}
-	if n.uplink != nil {
-		if err := n.uplink.Close(); err != nil {
-			n.opts.Recorder.Notice("uplink", "the next routed run will remove what this one left on the host: "+err.Error())
-		}
+	if n.sockets.Namespace != nil {
+		n.detach()
 	}
 	if n.relay != nil {
 		n.relay.Close() // before its listeners, so that it delivers what is still queued in them
@@ -232,7 +208,8 @@ func (n *Network) Close() {
 	if n.dns != nil {
 		n.dns.Close()
 	}
-	for _, l := range n.listeners {
+	n.sockets.DNS.Close()
+	for _, l := range n.sockets.Relay {
 		l.Close()
 	}
 	for _, l := range n.loopback {

@@ -2,6 +2,7 @@ package network_test
 
 import (
 	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -191,6 +192,31 @@ func TestPublish(t *testing.T) {
 		_, err = tryStart(t, cfg, false)
 		wantError(t, err, "--publish", "loopback rule")
 	}
+}
+
+func TestCloseDeliversWhatTheCommandLastSent(t *testing.T) {
+	bothModes(t, func(t *testing.T, mode policy.NetMode) {
+		closing, received := make(chan struct{}), make(chan int64, 1)
+		lab.Serve(t, lab.Spare+":7000", func(c *net.TCPConn) {
+			<-closing
+			time.Sleep(100 * time.Millisecond) // a slow reader: Close must wait for it
+			_ = c.SetDeadline(time.Now().Add(lab.Patience))
+			n, _ := io.Copy(io.Discard, c)
+			received <- n
+		})
+		r := start(t, config(t, mode, "203.0.113.30:7000"))
+		conn, err := r.Dial("tcp", lab.Spare+":7000")
+		must(t, err)
+		// Fill every buffer on the way.
+		must(t, conn.SetWriteDeadline(time.Now().Add(300*time.Millisecond)))
+		sent, _ := conn.Write(make([]byte, 64<<20))
+		must(t, conn.Close())
+		close(closing)
+		r.Close()
+		if got := <-received; got != int64(sent) {
+			t.Errorf("%d of %d bytes arrived", got, sent)
+		}
+	})
 }
 
 func TestCloseReportsEveryRefusal(t *testing.T) {

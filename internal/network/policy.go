@@ -165,9 +165,3 @@ func (f gateFirewall) convert(entries []gate.Entry) []firewall.Entry {
 	}
 	return converted
 }
-
-// unforwarded reports whether the host would drop packets to addr in silence. The firewall then
-// refuses them, which is instant and can be explained.
-func (n *Network) unforwarded(addr netip.Addr) bool {
-	return n.uplink != nil && addr.Is6() && !n.uplink.IPv6()
-}

@@ -32,6 +32,7 @@ const (
 // An Uplink joins one gateway to the host. It is not safe for concurrent use.
 type Uplink struct {
 	ipv6     bool
+	gateway  *os.File // its namespace
 	links    *netns.Links
 	link     *netns.Link
 	firewall *firewall.Host
@@ -66,8 +67,9 @@ func sysctl(name string) string {
 func (u *Uplink) IPv6() bool { return u.ipv6 }
 
 // Attach connects a gateway, whose namespace is ns, to the host. own is as for SetOwn. It returns
-// warnings about the host's firewall. Close undoes it, also after an error.
+// warnings about the host's firewall. Close undoes it, also after an error, and needs ns to be open still.
 func (u *Uplink) Attach(client *gateway.Client, ns *os.File, own []netip.Addr) (warnings []string, err error) {
+	u.gateway = ns
 	err = privilege.AsRoot(func() (err error) {
 		if u.links, err = netns.OpenLinks(); err != nil {
 			return err
@@ -75,7 +77,7 @@ func (u *Uplink) Attach(client *gateway.Client, ns *os.File, own []netip.Addr) (
 		if u.firewall, err = firewall.OpenHost(); err != nil {
 			return err
 		}
-		addrs, err := u.allot(ns)
+		addrs, err := u.allot()
 		if err != nil {
 			return err
 		}
@@ -99,7 +101,7 @@ func (u *Uplink) Attach(client *gateway.Client, ns *os.File, own []netip.Addr) (
 // allot makes the link and returns the gateway's addresses. A slot number fixes both those and the
 // link's name, and the kernel gives a name to one run only, so there is no lock file. Slots are
 // drawn at random so that a new run rarely meets the tracked connections of an old one.
-func (u *Uplink) allot(ns *os.File) ([]netip.Addr, error) {
+func (u *Uplink) allot() ([]netip.Addr, error) {
 	pools, pool6 := gateway.UplinkPools()
 	first := 0 // the pool's first slot
 	for _, pool := range pools {
@@ -113,7 +115,7 @@ func (u *Uplink) allot(ns *os.File) ([]netip.Addr, error) {
 			if u.ipv6 {
 				addrs = append(addrs, nth(pool6, first+offset))
 			}
-			if err := u.claim(firewall.LinkName(first+offset), ns); !errors.Is(err, unix.EEXIST) {
+			if err := u.claim(firewall.LinkName(first + offset)); !errors.Is(err, unix.EEXIST) {
 				return addrs, err
 			}
 		}
@@ -122,12 +124,12 @@ func (u *Uplink) allot(ns *os.File) ([]netip.Addr, error) {
 	return nil, fmt.Errorf("the host's routes leave no address free in %v; free one of those ranges, or drop --net routed", pools)
 }
 
-func (u *Uplink) claim(name string, ns *os.File) (err error) {
+func (u *Uplink) claim(name string) (err error) {
 	if err := u.firewall.Claim(name); err != nil {
 		return err
 	}
 	// The link of a run that was killed outlives its table by some milliseconds.
-	u.link, err = u.links.AddVeth(netns.Veth{Name: name, MTU: uplinkMTU, PeerName: gateway.UplinkName, PeerNamespace: ns})
+	u.link, err = u.links.AddVeth(netns.Veth{Name: name, MTU: uplinkMTU, PeerName: gateway.UplinkName, PeerNamespace: u.gateway})
 	if errors.Is(err, unix.EEXIST) {
 		if err := u.firewall.Release(); err != nil {
 			return err
@@ -188,7 +190,9 @@ func (u *Uplink) Close() error {
 			deleted <- nil
 			return
 		}
-		deleted <- privilege.AsRoot(u.link.Delete)
+		// Deleting the link takes two grace periods. Moved into the gateway it is off the host after
+		// one, and the kernel deletes it with that namespace while nobody waits.
+		deleted <- privilege.AsRoot(func() error { return u.link.MoveTo(u.gateway) })
 	}()
 	var err error
 	if u.firewall != nil {

@@ -1,0 +1,44 @@
+package network
+
+import (
+	"net/netip"
+
+	"github.com/egressbox/egressbox/internal/audit"
+)
+
+// attach joins the gateway to the host.
+func (n *Network) attach() error {
+	// Logging each flow wakes the supervisor, which routed mode otherwise never needs.
+	if n.fixed.audited || n.opts.Learn {
+		file, err := n.client.LogAdmitted()
+		if err != nil {
+			return err
+		}
+		if err := n.readLog(file, n.admitted, n.lost(audit.Allow)); err != nil {
+			return err
+		}
+	}
+	warnings, err := n.uplink.Attach(n.client, n.sockets.Namespace, n.known)
+	if err != nil {
+		return err
+	}
+	for _, text := range append(warnings, "--net routed filters by address and port only: other sites on an allowed address are reachable") {
+		n.opts.Recorder.Notice(text, text)
+	}
+	return nil
+}
+
+// detach undoes attach, once the command's last bytes are out.
+func (n *Network) detach() {
+	n.sockets.Connections.Drain()
+	if err := n.uplink.Close(); err != nil {
+		n.opts.Recorder.Notice("uplink", "the next routed run will remove what this one left on the host: "+err.Error())
+	}
+	_, _ = n.sockets.Connections.Close(), n.sockets.Namespace.Close()
+}
+
+// unforwarded reports whether the host would drop packets to addr in silence. The firewall then
+// refuses them, which is instant and can be explained.
+func (n *Network) unforwarded(addr netip.Addr) bool {
+	return n.uplink != nil && addr.Is6() && !n.uplink.IPv6()
+}
