@@ -28,9 +28,9 @@ func TestTarballHoldsTheSameFiles(t *testing.T) {
 }
 
 func TestUpgradeKeepsAgentsAndRemovalStopsThem(t *testing.T) {
-	t.Cleanup(func() { sh(t, install) })
 	a := startAgent(t, "lasting", `allow = ["a.test"]`)
 	startWorker(t, "lasting", "")
+	t.Cleanup(func() { sh(t, install) })
 	a.systemctl("enable")
 	a.do("echo kept >note")
 	equal(t, dial(t, "lasting").send("echo old").receive().Stdout, "old\n")

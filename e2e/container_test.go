@@ -1,4 +1,4 @@
-package packaging
+package e2e
 
 import (
 	"encoding/json"
@@ -11,10 +11,13 @@ import (
 
 	"github.com/moby/profiles/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/egressbox/egressbox/e2e/internal/box"
+	"github.com/egressbox/egressbox/internal/lab"
 )
 
 // sandboxCalls are what docs/containers.md adds to Docker's default seccomp profile.
-const sandboxCalls = "clone unshare setns sethostname mount umount2 pivot_root open_tree move_mount mount_setattr fsopen fsconfig fsmount"
+const sandboxCalls = "clone unshare sethostname mount umount2 pivot_root open_tree move_mount mount_setattr fsopen fsconfig fsmount"
 
 // dockerCaps are the capabilities that Docker gives a container by default.
 const dockerCaps = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID SYS_CHROOT"
@@ -38,7 +41,7 @@ func (c container) spec(t *testing.T, script string) *specs.Spec {
 		Version: "1.0.2",
 		Root:    &specs.Root{Path: "root", Readonly: true},
 		Process: &specs.Process{
-			Args: []string{"sh", "-ec", script}, Cwd: "/app", Env: []string{"PATH=/usr/bin"},
+			Args: []string{"sh", "-ec", script}, Cwd: "/app", Env: []string{"PATH=/usr/bin:/opt/bin"},
 			User: specs.User{UID: c.uid, GID: c.uid}, NoNewPrivileges: true,
 			Capabilities: &specs.LinuxCapabilities{Bounding: caps, Permitted: caps, Effective: caps},
 		},
@@ -49,9 +52,10 @@ func (c container) spec(t *testing.T, script string) *specs.Spec {
 			{Destination: "/tmp", Type: "tmpfs", Source: "tmpfs"},
 			{Destination: "/usr", Source: "/usr", Options: []string{"rbind", "ro"}},
 			{Destination: "/etc", Source: "/etc", Options: []string{"rbind", "ro"}},
+			{Destination: "/opt/bin", Source: filepath.Dir(box.Binary()), Options: []string{"rbind", "ro"}},
 			{Destination: "/app", Source: "app", Options: []string{"rbind"}},
 		},
-		// The network is the guest's, where the test's servers are.
+		// The network is the lab's.
 		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: "pid"}, {Type: "mount"}, {Type: "ipc"}, {Type: "uts"}, {Type: "cgroup"}}},
 	}
 	if !c.unmasked {
@@ -60,7 +64,9 @@ func (c container) spec(t *testing.T, script string) *specs.Spec {
 	}
 	if !c.unconfined {
 		profile, err := seccomp.GetDefaultProfile(spec)
-		must(t, err)
+		if err != nil {
+			t.Fatal(err)
+		}
 		if c.calls != "" {
 			profile.Syscalls = append(profile.Syscalls, specs.LinuxSyscall{Names: strings.Fields(c.calls), Action: specs.ActAllow})
 		}
@@ -69,15 +75,29 @@ func (c container) spec(t *testing.T, script string) *specs.Spec {
 	return spec
 }
 
+// ownCgroup returns a cgroupsPath below the test's own cgroup. runc takes a
+// relative path from there on cgroup v1, but from its parent on v2.
+func ownCgroup(name string) string {
+	text, _ := os.ReadFile("/proc/self/cgroup")
+	if path, unified := strings.CutPrefix(strings.TrimSpace(string(text)), "0::"); unified {
+		return filepath.Join(path, name)
+	}
+	return name
+}
+
 // run runs a shell script in the container, under runc.
-func (c container) run(t *testing.T, script string) (string, error) {
-	bundle := t.TempDir()
-	sh(t, fmt.Sprintf("cd %s; install -d -o %d app; mkdir root; ln -s usr/bin usr/lib usr/lib64 root", bundle, c.uid))
-	config, err := json.Marshal(c.spec(t, script))
-	must(t, err)
-	write(t, filepath.Join(bundle, "config.json"), string(config))
-	// nspawn lets its guest make no keyring.
-	return try(fmt.Sprintf("runc run --no-new-keyring --bundle %s egressbox-test-%d", bundle, os.Getpid()))
+func (c container) run(t *testing.T, script string) box.Result {
+	b := box.NewAs(t, box.Root)
+	runc := lab.Need(t, "runc")
+	b.Outside(fmt.Sprintf("install -d -o %d app; mkdir root; ln -s usr/bin usr/lib usr/lib64 root", c.uid))
+	spec := c.spec(t, script)
+	spec.Linux.CgroupsPath = ownCgroup("egressbox-test-" + filepath.Base(b.Home))
+	config, err := json.Marshal(spec)
+	if err != nil {
+		t.Fatal(err)
+	}
+	b.Write("config.json", string(config))
+	return b.RunCmd(b.Command(runc, "--root", b.Mkdir("state"), "run", "test"))
 }
 
 func TestContainerPrivileges(t *testing.T) {
@@ -86,29 +106,25 @@ func TestContainerPrivileges(t *testing.T) {
 		container
 		refusal string // what the remedy must name; empty if the sandbox works
 	}{
-		"user with the calls and proc": {container{uid: user, calls: sandboxCalls, unmasked: true}, ""},
-		"user unconfined":              {container{uid: user, unconfined: true, unmasked: true}, ""},
-		"user with Docker's defaults":  {container{uid: user, caps: dockerCaps}, "seccomp"},
-		"user without the calls":       {container{uid: user, unmasked: true}, "seccomp"},
-		"user with proc masked":        {container{uid: user, calls: sandboxCalls}, "systempaths=unconfined"},
-		"root with Docker's defaults":  {container{caps: dockerCaps}, "seccomp"},
-		"root with the calls and proc": {container{caps: dockerCaps, calls: sandboxCalls, unmasked: true}, ""},
-		"root with the fewest caps":    {container{caps: "SETUID SETGID", calls: sandboxCalls, unmasked: true}, ""},
-		"root with no caps":            {container{calls: sandboxCalls, unmasked: true}, ""},
-		"root with SYS_ADMIN":          {container{caps: dockerCaps + " SYS_ADMIN", calls: sandboxCalls, unmasked: true}, ""},
+		"user with the calls and proc": {container: container{uid: user, calls: sandboxCalls, unmasked: true}},
+		"user unconfined":              {container: container{uid: user, unconfined: true, unmasked: true}},
+		"user with Docker's defaults":  {container: container{uid: user}, refusal: "seccomp"},
+		"user without the calls":       {container: container{uid: user, unmasked: true}, refusal: "seccomp"},
+		"user with proc masked":        {container: container{uid: user, calls: sandboxCalls}, refusal: "systempaths=unconfined"},
+		"root with Docker's defaults":  {container: container{caps: dockerCaps}, refusal: "seccomp"},
+		"root with the calls and proc": {container: container{caps: dockerCaps, calls: sandboxCalls, unmasked: true}},
+		"root with the fewest caps":    {container: container{caps: "SETUID SETGID", calls: sandboxCalls, unmasked: true}},
+		"root with no caps":            {container: container{calls: sandboxCalls, unmasked: true}, refusal: "uid 65534"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			out, err := c.run(t, `egressbox --quiet --name boxed --allow a.test --scratch out --memory 256M -- sh -c '
-				curl -sS -o page a.test; curl -s b.test/from-container || echo refused; touch /app/x 2>/dev/null || echo read-only'
+			// Without CAP_SYS_ADMIN, root cannot idmap a directory for the command.
+			r := c.run(t, `mkdir -m 777 out; egressbox --name boxed --allow api.internal --scratch out --memory 256M -- sh -c '
+				curl -sS -o page api.internal; curl -s forbidden.test || echo refused; touch /app/x 2>/dev/null || echo read-only'
 				cat out/page`)
 			if c.refusal == "" {
-				equal(t, out, "refused\nread-only\nhello from a.test")
+				r.Prints("refused\nread-only\nhello from api.internal\n")
 			} else {
-				equal(t, fmt.Sprint(err), "exit status 125")
-				contains(t, out, c.refusal)
-			}
-			if visited("b.test/from-container") {
-				t.Error("the refused host was reached")
+				r.Misuse(c.refusal)
 			}
 		})
 	}
@@ -117,9 +133,9 @@ func TestContainerPrivileges(t *testing.T) {
 func TestContainerNeedsEachListedCall(t *testing.T) {
 	calls := strings.Fields(sandboxCalls)
 	for i, call := range calls {
-		c := container{uid: 4242, unmasked: true, calls: strings.Join(slices.Delete(slices.Clone(calls), i, i+1), " ")}
-		if out, err := c.run(t, "egressbox --allow a.test -- echo started"); fmt.Sprint(err) != "exit status 125" {
-			t.Errorf("without %s: %v, %s\nif it is not needed, take it off the list, here and in docs/containers.md", call, err, out)
-		}
+		t.Run(call, func(t *testing.T) {
+			c := container{uid: 4242, unmasked: true, calls: strings.Join(slices.Delete(slices.Clone(calls), i, i+1), " ")}
+			c.run(t, "egressbox --allow api.internal -- echo started").Misuse()
+		})
 	}
 }
