@@ -30,7 +30,7 @@ func (m *frameMasker) Read(p []byte) (int, error) {
 	for len(m.header) == 0 {
 		n, err := m.payload.Read(p)
 		switch {
-		case err != io.EOF:
+		case !errors.Is(err, io.EOF):
 			return n, err
 		case n > 0 || len(p) == 0:
 			return n, nil
@@ -53,7 +53,7 @@ func (m *frameMasker) readPayload(p []byte) (n int, err error) {
 	if m.left -= int64(n); m.left == 0 {
 		return n, io.EOF
 	}
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err

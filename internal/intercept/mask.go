@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"html"
 	"io"
 	"net/http"
@@ -120,7 +121,7 @@ func (m *masker) Read(p []byte) (int, error) {
 		m.masked = append(m.masked[:copy(m.masked, m.masked[m.sure:])], p[:n]...)
 		m.forms.mask(m.masked, m.plain)
 		m.from, m.sure = 0, len(m.plain)
-		if m.err != io.EOF { // a body that was cut short may end in half a secret
+		if !errors.Is(m.err, io.EOF) { // a body that was cut short may end in half a secret
 			m.sure -= m.forms.unsure(m.plain)
 		}
 	}

@@ -180,7 +180,10 @@ func TestEchoedSecretIsMasked(t *testing.T) {
 	for _, h2 := range []bool{false, true} {
 		req, client := must(http.NewRequest("GET", "https://"+site+"/dribble", nil)), r.client(h2)
 		req.SetBasicAuth("user", r.placeholder)
-		res := must(client.Do(req))
+		res, err := client.Do(req)
+		if err != nil {
+			t.Fatal(err)
+		}
 		token := base64.StdEncoding.EncodeToString([]byte("user:" + value))
 		body, seen := string(must(io.ReadAll(res.Body))), r.far.Requests()
 		res.Body.Close()
@@ -222,7 +225,10 @@ func TestBothDirectionsStreamAndTrailersArrive(t *testing.T) {
 		body, requests := io.Pipe()
 		client := r.client(h2)
 		go fmt.Fprint(requests, message)
-		res := must(client.Post("https://"+site, "application/grpc", body))
+		res, err := client.Post("https://"+site, "application/grpc", body)
+		if err != nil {
+			t.Fatal(err)
+		}
 		responses, got := bufio.NewReader(res.Body), make([]byte, len(message))
 		for range 3 {
 			must(io.ReadFull(responses, got))

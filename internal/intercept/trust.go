@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -70,8 +71,8 @@ func loadTrust() (*trust, error) {
 		return nil
 	}
 	for _, path := range systemBundles {
-		if _, err := os.Stat(path); err == nil {
-			t.systemPath = path
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			t.systemPath = resolved
 			break
 		}
 	}
@@ -120,7 +121,7 @@ func (t *trust) inside(ca []byte) (files map[string][]byte, env []string) {
 		env = append(env, variable+"="+bundleInside)
 	}
 	files = map[string][]byte{bundleInside: slices.Concat(ca, t.system, t.extra), extraInside: slices.Concat(ca, t.extra)}
-	if t.systemPath != "" {
+	if strings.HasPrefix(t.systemPath, "/etc/") {
 		files[t.systemPath] = files[bundleInside] // for clients that read no variable, or were passed none
 	}
 	return files, append(env, nodeVariable+"="+extraInside)

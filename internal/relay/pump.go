@@ -84,7 +84,7 @@ func (p *pump) fill(read func(uintptr) bool) error {
 	var err error
 	buf := p.buffer(p.bulk)
 	p.bulk = false
-	if p.n, err = p.src.tls.Read(buf); p.n > 0 || err == io.EOF {
+	if p.n, err = p.src.tls.Read(buf); p.n > 0 || errors.Is(err, io.EOF) {
 		p.data, err = buf[:p.n], nil
 	}
 	return err

@@ -46,7 +46,10 @@ func TestRequestAfterASplicedBodyIsChecked(t *testing.T) {
 	responses := bufio.NewReader(c)
 	for range 2 {
 		go send(c, fmt.Sprintf("POST /echo HTTP/1.1\r\nHost: site.test\r\nContent-Length: %d\r\n\r\n%s", len(body), body))
-		res := must(http.ReadResponse(responses, nil))
+		res, err := http.ReadResponse(responses, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
 		if got := must(io.ReadAll(res.Body)); !bytes.Equal(got, body) {
 			t.Fatalf("got %d of %d bytes back", len(got), len(body))
 		}
