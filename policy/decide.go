@@ -135,7 +135,7 @@ func (p *Policy) checkFor(r *rule, proto Proto) Check {
 	switch {
 	case r.uninspected || proto == UDP:
 		return CheckNone
-	case r.byName():
+	case r.byName() && r != p.learnName:
 		return CheckName
 	case p.deny.hasNames() || p.denyHTTP.hasNames() || p.allowHTTP.hasNames() || p.learnAny != nil:
 		return CheckDenied // learning reads names too, to tell apart the sites on one address

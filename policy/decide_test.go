@@ -116,6 +116,9 @@ func TestLearning(t *testing.T) {
 		{"localhost:81; deny b.test; private 10.0.0.0/8", "a.test:22, udp://a.test:1 10.0.0.5, 203.0.113.10:9, localhost:81",
 			"b.test:443, 10.0.0.5:80, localhost:80, a.test:80 127.0.0.1 hosts, a.test:80 169.254.7.7"},
 	})
+	if got := policyOf(t, "").Learning().Decide(destOf(t, "a.test:443 10.0.0.5")); got.Check != CheckDenied {
+		t.Errorf("learning must read names without demanding one: %+v", got)
+	}
 }
 
 func TestFixIsTheFlagThatAllows(t *testing.T) {
