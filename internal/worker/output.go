@@ -1,19 +1,17 @@
 package worker
 
 import (
+	"errors"
 	"io"
 	"os"
 	"time"
 	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
 )
 
-const (
-	// maxOutput is kept of each stream: more than a model can read.
-	maxOutput = 1 << 20
-	// drainTimeout bounds the wait for a pipe's end, once the task is dead. It runs
-	// out only if the task has passed the pipe to a process outside, over a granted socket.
-	drainTimeout = 5 * time.Second
-)
+// maxOutput is kept of each stream: more than a model can read.
+const maxOutput = 1 << 20
 
 // An output collects one stream of a task. Past the cap it goes on reading, so that the task is not blocked.
 type output struct {
@@ -31,9 +29,25 @@ func newOutput() (*output, error) {
 	o := &output{reader: reader, writer: writer, done: make(chan struct{})}
 	go func() {
 		defer close(o.done)
-		o.data, o.truncated = readCapped(reader)
+		o.data, o.truncated = readCapped(o)
 	}()
 	return o, nil
+}
+
+// Read waits for the pipe until finish is called, and from then on takes only what is in it.
+// The pipe's own end would come later: the sandbox holds a copy of the writer until it is closed.
+func (o *output) Read(p []byte) (int, error) {
+	n, err := o.reader.Read(p)
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, err
+	}
+	if raw, err := o.reader.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), p) }) // os.Pipe made it non-blocking
+	}
+	if n <= 0 {
+		return 0, io.EOF
+	}
+	return n, nil
 }
 
 // readCapped reads r to its end or first error.
@@ -53,10 +67,9 @@ func readCapped(r io.Reader) (data []byte, truncated bool) {
 	return data, true
 }
 
-// finish returns what the task wrote. The task must be dead.
+// finish returns what the task wrote. The sandbox's Wait must have returned.
 func (o *output) finish() (text string, truncated bool) {
-	_ = o.writer.Close()
-	_ = o.reader.SetReadDeadline(time.Now().Add(drainTimeout))
+	_ = o.reader.SetReadDeadline(time.Now())
 	<-o.done
 	return string(o.data), o.truncated
 }
