@@ -1,0 +1,187 @@
+"""Saves and runs code blocks the way both AutoGens' command-line executors do."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Callable, Protocol
+
+from ._process import Cancelled, IsCancelled
+from ._result import Result, explain
+from ._sandbox import Sandbox, encode
+from ._settings import listed
+from ._workspace import Workspace
+
+# The kernel's limit counts threads. Node has 11 and npm starts a second one; numpy is held to _MATH_THREADS.
+_THREAD_HEADROOM = 24
+# Otherwise numpy starts a thread for each core, and no fixed headroom would do.
+_MATH_THREADS = 4
+
+_POWERSHELL = ("pwsh", "powershell", "ps1")
+
+# The model names the file, in a directory that its earlier code could write. So the file is written
+# inside the sandbox, where no name or link leads further than the code itself could go. The rename
+# replaces a planted link or FIFO without opening it.
+_SAVE = """
+import os, sys
+path = sys.argv[1]
+new = os.path.join(os.path.dirname(path), ".egressbox-" + os.urandom(8).hex())
+try:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(new, "xb") as file:
+        file.write(sys.stdin.buffer.read())
+    os.replace(new, path)
+except OSError as error:
+    if os.path.exists(new):
+        os.unlink(new)
+    sys.exit(f"Cannot save {path}: {error.strerror}")
+"""
+
+
+class Block(Protocol):
+    code: str
+    language: str
+
+
+@dataclass
+class Outcome:
+    exit_code: int = 0
+    output: str = ""
+    files: list[Path] = field(default_factory=list)
+
+    @property
+    def code_file(self) -> str | None:
+        return str(self.files[0]) if self.files else None
+
+
+def executor_sandbox(
+    settings: Mapping[str, Any],
+    *,
+    timeout: int,
+    virtual_env_context: SimpleNamespace | None,
+    fs_read: Any,
+    fs_write: Any,
+    net_allow: Any,
+    max_memory_mb: int | None,
+    max_procs: int | None,
+) -> Sandbox:
+    """Translate an executor's arguments. They add to settings, which are Sandbox's own."""
+    if timeout < 1:
+        raise ValueError("Timeout must be greater than or equal to 1.")
+    sandbox = Sandbox(**settings)._with(
+        timeout=timeout, ro=listed(fs_read), rw=listed(fs_write), allow=listed(net_allow)
+    )
+    if virtual_env_context is not None:
+        sandbox = sandbox._with(python=os.path.abspath(virtual_env_context.env_exe))
+    for name, value in (("max_memory_mb", max_memory_mb), ("max_procs", max_procs)):
+        if value is not None and value < 1:
+            raise ValueError(f"{name} must be at least 1, or None for no limit; got {value}")
+    if max_memory_mb is not None:
+        sandbox = sandbox._with(memory=f"{max_memory_mb}M")
+    if max_procs is not None:
+        threads = str(min(_MATH_THREADS, len(os.sched_getaffinity(0))))
+        pools = {"OMP_NUM_THREADS": threads} if "OMP_NUM_THREADS" not in sandbox._settings.get("env", {}) else {}
+        sandbox = sandbox._with(pids=max_procs + _THREAD_HEADROOM, env=pools)
+    return sandbox
+
+
+@dataclass
+class BlockRunner:
+    workspace: Workspace
+    languages: Mapping[str, bool]
+    """Each known language, and whether its blocks are run or only saved."""
+    file_name: Callable[[str, Path], str | None]
+    """The name that a block asks for, relative to the directory; raises ValueError if it leads outside."""
+
+    def run(self, blocks: Iterable[Block], cancelled: IsCancelled) -> Outcome:
+        """Run blocks in order, up to the first that fails."""
+        outcome = Outcome()
+        try:
+            for block in blocks:
+                self._run_block(block, outcome, cancelled)
+                if outcome.exit_code != 0:
+                    break
+        except Cancelled:
+            outcome.exit_code = 125
+            outcome.output += "\nCancelled"
+        return outcome
+
+    def _run_block(self, block: Block, outcome: Outcome, cancelled: IsCancelled) -> None:
+        language = block.language.lower()
+        language = "python" if language == "py" else language
+        if language not in self.languages:
+            outcome.exit_code = 1
+            outcome.output += f"\nunknown language {language}"
+            return
+        code = _silence_pip(block.code, language)
+        try:
+            name = self.file_name(code, self.workspace.directory) or _generated_name(code, language)
+        except (ValueError, OSError, RuntimeError):  # the last is a loop of symlinks
+            outcome.exit_code = 1
+            outcome.output += "Filename is not in the workspace"
+            return
+
+        sandbox, path = self.workspace.sandbox, self.workspace.directory / name
+        result = self._save(sandbox, path, code, cancelled)
+        if result.exit_code == 0:
+            outcome.files.append(path)
+            if self.languages[language]:
+                result = sandbox._run([*_program(sandbox, language), path], b"", None, cancelled)
+            else:
+                outcome.output += f"Code saved to {path}\n"
+        outcome.exit_code = result.exit_code
+        outcome.output += result.stderr + result.stdout + explain(result)
+        if result.timed_out:
+            outcome.output += "\nTimeout"
+
+    def _save(self, sandbox: Sandbox, path: Path, code: str, cancelled: IsCancelled) -> Result:
+        return sandbox._run([sandbox._python, "-I", "-S", "-c", _SAVE, path], code, None, cancelled)
+
+    def load_functions(self, module: str, source: str, packages: Sequence[str], cancelled: IsCancelled) -> None:
+        """Install packages, save source as module and check that it loads. All of it happens inside."""
+        sandbox, path = self.workspace.sandbox, self.workspace.directory / f"{module}.py"
+        if packages:
+            result = sandbox._run([sandbox._python, "-m", "pip", "install", *packages], b"", None, cancelled)
+            if result.timed_out:
+                raise ValueError("Pip install timed out")
+            if result.exit_code != 0:
+                raise ValueError(f"Pip install failed. {result.stdout}, {result.stderr}{explain(result)}")
+        result = self._save(sandbox, path, source, cancelled)
+        if result.exit_code == 0:
+            result = sandbox._run([sandbox._python, path], b"", None, cancelled)
+        if result.exit_code != 0:
+            raise ValueError(f"Functions failed to load: {result.stderr}{result.stdout}{explain(result)}")
+
+    def remove(self, path: Path) -> None:
+        """Remove a saved file, following no link that the code has put on the way to it."""
+        flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+        with contextlib.ExitStack() as opened, contextlib.suppress(OSError):
+            directory = None
+            for part in path.parent.parts:
+                directory = os.open(part, flags, dir_fd=directory)
+                opened.callback(os.close, directory)
+            os.unlink(path.name, dir_fd=directory)
+
+
+def _generated_name(code: str, language: str) -> str:
+    suffix = "py" if language == "python" else "ps1" if language in _POWERSHELL else language
+    return f"tmp_code_{hashlib.sha256(encode(code)).hexdigest()}.{suffix}"
+
+
+def _program(sandbox: Sandbox, language: str) -> list[str]:
+    if language in _POWERSHELL:
+        return ["pwsh", "-NoProfile", "-File"]
+    return sandbox._program("sh" if language == "shell" else language)
+
+
+def _silence_pip(code: str, language: str) -> str:
+    """Keep pip's progress out of the model's context."""
+    if language not in ("bash", "sh", "shell", *_POWERSHELL):
+        return code
+    return re.sub(r"^pip install(?!.*-qqq)", "pip install -qqq", code, flags=re.MULTILINE)

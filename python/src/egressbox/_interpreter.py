@@ -1,0 +1,147 @@
+"""Which paths a Python interpreter needs inside the sandbox. Nothing here runs that interpreter."""
+
+from __future__ import annotations
+
+import ast
+import os
+import pwd
+import site
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+# The binary shows these in any case.
+_SYSTEM = [Path(name) for name in ("/usr", "/bin", "/lib", "/lib64")]
+# What Python uses of a prefix that also holds other things.
+_PREFIX_PARTS = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
+_MODULE_SUFFIXES = (".py", ".so", ".zip", ".egg")
+# How many directories without a module are searched to recognise a namespace package.
+_NAMESPACE_DEPTH = 2
+
+
+class Interpreter:
+    """The interpreter at ``executable``, with the variables that it needs in ``env``."""
+
+    def __init__(self, executable: str) -> None:
+        self.executable = executable
+        self.prefixes = _prefixes(Path(self.executable))
+        self.sites = [path for prefix in self.prefixes for path in prefix.glob("lib/python3*/site-packages")]
+        self.search_path: list[Path] = []
+        self.env: dict[str, str] = {}
+        if self.executable == sys.executable:
+            self._add_callers_packages()
+
+    def _add_callers_packages(self) -> None:
+        self.prefixes += [Path(sys.prefix), Path(sys.base_prefix)]
+        self.sites = [Path(name) for name in site.getsitepackages()]
+        if site.getusersitepackages() in sys.path:
+            self.sites.append(Path(site.getusersitepackages()))
+            self.env["PYTHONUSERBASE"] = site.getuserbase()  # $HOME differs inside
+        entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        self.search_path = [Path(name) for name in map(os.path.abspath, entries) if name in sys.path]
+        if self.search_path:
+            self.env["PYTHONPATH"] = os.pathsep.join(map(str, self.search_path))
+
+    def paths(self, writable: Sequence[Path], hidden: Sequence[Path]) -> list[str]:
+        """Return the paths to show read-only.
+
+        The installation stays read-only even under a writable grant, because the host runs it.
+        Source trees there are left as granted.
+        """
+        private = _private_directories()
+        shown = list(self.sites)
+        for prefix in self.prefixes:
+            if not _holds(prefix, [*private, *writable]):
+                shown.append(prefix)
+            else:
+                shown += [prefix / part for part in _PREFIX_PARTS if not (prefix / part).is_symlink()]
+        for tree in [*self.search_path, *(tree for path in self.sites for tree in _editable_trees(path))]:
+            if not _holds(tree, private) and not _within(tree, [*writable, *_SYSTEM]):
+                shown += _importable(tree)
+        shown.append(Path(self.executable))
+
+        result: list[Path] = []
+        for path in sorted(set(shown)):
+            covered = any(path.is_relative_to(other) for other in [*result, *_SYSTEM])
+            usable = ":/" not in str(path) and os.path.exists(path)  # that would read as PATH:/DEST
+            if usable and not covered and not _within(path, hidden):
+                result.append(path)
+        return [str(path) for path in result]
+
+    def site_directories(self, prefix: Path) -> list[str]:
+        """Return where this interpreter's ``pip install --prefix`` may put packages."""
+        versions = {path.parent.name for path in self.sites if path.parent.name.startswith("python3.")}
+        layouts = ("lib/{}/site-packages", "lib64/{}/site-packages", "local/lib/{}/dist-packages")
+        return [str(prefix / layout.format(version)) for version in sorted(versions) for layout in layouts]
+
+
+def _prefixes(executable: Path) -> list[Path]:
+    """Return the installation behind executable and, if it is in one, the virtual environment."""
+    programs = [executable.resolve()]
+    config = executable.parent.parent / "pyvenv.cfg"
+    if config.is_file():
+        programs.append(executable)
+        for line in config.read_text(errors="replace").splitlines():
+            key, _, value = line.partition("=")
+            if key.strip() == "home":
+                programs.append(Path(value.strip(), "python3"))
+    return [program.parent.parent for program in programs if program.parent.name == "bin"]
+
+
+def _private_directories() -> list[Path]:
+    """Return the directories that are never shown whole, nor any directory above them."""
+    homes = {os.path.expanduser("~"), *(user.pw_dir for user in pwd.getpwall())}
+    return [Path("/tmp"), Path("/home"), *(Path(home, part) for home in homes for part in ("", ".local"))]
+
+
+def _holds(directory: Path, paths: Iterable[Path]) -> bool:
+    real = directory.resolve()
+    return any(Path(os.path.realpath(path)).is_relative_to(real) for path in paths)
+
+
+def _within(path: Path, directories: Iterable[Path]) -> bool:
+    real = path.resolve()
+    return any(path.is_relative_to(other) or real.is_relative_to(other.resolve()) for other in directories)
+
+
+def _editable_trees(site_directory: Path) -> Iterator[Path]:
+    """Yield the source trees and packages that editable installs add to site_directory."""
+    for file in site_directory.glob("*.pth"):
+        for line in file.read_text(errors="replace").splitlines():
+            if line.strip() and not line.startswith(("#", "import ", "import\t")):
+                yield Path(os.path.normpath(site_directory / line.rstrip()))
+    # setuptools maps each package of a flat layout by itself, in a generated module.
+    for file in site_directory.glob("__editable___*_finder.py"):
+        for line in file.read_text(errors="replace").splitlines():
+            if line.startswith(("MAPPING =", "MAPPING:")):
+                for target in ast.literal_eval(line.partition("=")[2].strip()).values():
+                    yield Path(target if os.path.isdir(target) else target + ".py")
+
+
+def _importable(tree: Path) -> list[Path]:
+    """Return what can be imported from tree: a project's .env, .git and data stay out of sight."""
+    if tree.name.endswith(_MODULE_SUFFIXES) or os.path.isfile(tree / "__init__.py"):
+        return [tree]
+    entries = _entries(tree)
+    if any(entry.name.endswith(".dist-info") for entry in entries):
+        return [tree]  # made by pip install --target
+    return [Path(entry.path) for entry in entries if _is_module(entry, _NAMESPACE_DEPTH)]
+
+
+def _is_module(entry: os.DirEntry[str], depth: int) -> bool:
+    if not entry.is_dir():
+        return entry.name.endswith((".py", ".so"))
+    if entry.name.endswith(".egg-info"):
+        return True
+    if not entry.name.isidentifier() or depth == 0:
+        return False
+    return any(_is_module(child, depth - 1) for child in _entries(Path(entry.path)))
+
+
+def _entries(directory: Path) -> list[os.DirEntry[str]]:
+    """List directory without dot files, and without links, which an earlier run could have planted."""
+    try:
+        with os.scandir(directory) as entries:
+            return [entry for entry in entries if not entry.name.startswith(".") and not entry.is_symlink()]
+    except OSError:
+        return []  # Python, too, passes over a search path entry that it cannot list

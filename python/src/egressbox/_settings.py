@@ -1,0 +1,181 @@
+"""The settings of a Sandbox, and how they become flags."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypedDict, Union
+
+StrPath = Union[str, "os.PathLike[str]"]
+Strings = Union[str, Iterable[str]]
+Paths = Union[StrPath, Iterable[StrPath]]
+
+
+class Settings(TypedDict, total=False):
+    """The keywords of Sandbox: one for each flag of the binary, and ``python`` and ``max_output``.
+
+    A single value stands for a list of one, and None for "not set". A number is bytes or seconds.
+    """
+
+    allow: Strings | None
+    deny: Strings | None
+    allow_private: Strings | None
+    allow_file: Paths | None
+    preset: Strings | None
+    net: Literal["relay", "routed", "none"] | None
+    proxy: str | None
+    publish: Strings | None
+    max_upload: int | str | None
+    secret: Strings | Mapping[str, str] | None
+    ro: Paths | None
+    rw: Paths | None
+    hide: Paths | None
+    overlay: Paths | None
+    overlay_save: StrPath | None
+    workdir: StrPath | None
+    scratch: StrPath | None
+    env: Strings | Mapping[str, str | None] | None
+    user: int | str | None
+    seccomp: StrPath | None
+    timeout: float | str | None
+    cpu_time: float | str | None
+    memory: int | str | None
+    cpus: float | None
+    pids: int | None
+    open_files: int | None
+    tmp_size: int | str | None
+    config: StrPath | None
+    name: str | None
+    audit: StrPath | None
+    quiet: bool | None
+    python: StrPath | None
+    max_output: int | None
+
+
+_TEXT_LISTS = {"allow", "deny", "allow_private", "preset", "publish"}
+_PATH_LISTS = {"allow_file", "ro", "rw", "hide", "overlay"}
+_PATHS = {"overlay_save", "workdir", "scratch", "seccomp", "config", "audit", "python"}
+_NOT_FLAGS = {"python", "max_output"}
+
+
+def listed(value: Any) -> list[Any]:
+    """Return value as a list; a string or a path is one item, not its characters."""
+    if value is None:
+        return []
+    return [value] if isinstance(value, (str, bytes, os.PathLike)) else list(value)
+
+
+def normalise(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Check names and types, and copy into plain data with absolute paths. The binary judges the values."""
+    known = Settings.__annotations__
+    for name in settings:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            raise TypeError(f"unknown setting {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+    return {name: _normalise(name, value) for name, value in settings.items() if value is not None}
+
+
+def _normalise(name: str, value: Any) -> Any:
+    if name in _TEXT_LISTS:
+        return [_text(name, item) for item in listed(value)]
+    if name in _PATH_LISTS:
+        return [_path(name, item) for item in listed(value)]
+    if name in _PATHS:
+        return value if (name, value) == ("audit", "journal") else _path(name, value)
+    if name in ("env", "secret"):
+        return _variables(name, value)
+    if name == "quiet":
+        return bool(value)
+    if name == "max_output" and (not isinstance(value, int) or value < 1):
+        raise ValueError(f"max_output: {value!r} is not a positive number of bytes")
+    if isinstance(value, (int, float)) and not isinstance(value, bool):
+        return value
+    return _text(name, value)
+
+
+def _text(name: str, value: Any) -> str:
+    # The messages leave the value out: it may be a secret.
+    if not isinstance(value, str):
+        raise TypeError(f"{name}: expected a string, not {type(value).__name__}")
+    if "\0" in value:
+        raise ValueError(f"{name}: a value contains a NUL character")
+    return value
+
+
+def _path(name: str, value: Any) -> str:
+    literal = isinstance(value, os.PathLike)
+    text = _text(name, os.fspath(value) if literal else value)
+    if not text:
+        raise ValueError(f"{name}: a path is empty; write '.' for the working directory")
+    if text.startswith("~"):
+        text = os.path.expanduser(text)
+    base = "" if os.path.isabs(text) else os.getcwd()
+    path = os.path.join(base, text)
+    # Only what the caller wrote in a string may be read as PATH:/DEST.
+    if name in ("ro", "rw") and ":/" in (path if literal else f"{base}/"):
+        raise ValueError(f"{name}: {path!r} would read as PATH:/DEST; rename the directory that ends in a colon")
+    return path
+
+
+def _variables(name: str, value: Any) -> dict[str, str | None]:
+    """Map each variable or secret to its value, or to None where the binary is to find it."""
+    if not isinstance(value, Mapping):
+        items = [_text(name, item) for item in listed(value)]
+        # In a secret, what follows "=" is a file's name and stays in the flag.
+        parts = [item.partition("=") if name == "env" else (item, "", "") for item in items]
+        value = {key: text if equals else None for key, equals, text in parts}
+    for key, text in value.items():
+        if not _text(name, key) or ("=" in key and (name == "env" or text is not None)):
+            raise ValueError(f"{name}: a name is empty or contains '='")
+    return {key: None if text is None else _text(name, text) for key, text in value.items()}
+
+
+def to_flags(settings: Mapping[str, Any]) -> tuple[list[str], dict[str, str]]:
+    """Return the binary's arguments, and what to add to its environment.
+
+    Each argument is ``--flag=value``, so no value can be read as a flag. Anyone on the host can read
+    a command line, so variables, secrets and the proxy's password travel in the environment.
+    """
+    flags: list[str] = []
+    environ: dict[str, str] = {}
+    for name, value in settings.items():
+        if name in _NOT_FLAGS:
+            continue
+        if name == "env":
+            environ.update({f"EGRESSBOX_ENV_{key}": text for key, text in value.items() if text is not None})
+        elif name == "secret":
+            environ.update(_secret_values(value))
+        elif name == "proxy" and "@" in value:
+            environ.update(HTTPS_PROXY=value, https_proxy=value, NO_PROXY="", no_proxy="")
+            value = "env"
+        for item in value if isinstance(value, (list, dict)) else [value]:
+            flags.append(f"--{name.replace('_', '-')}={_format(item)}")
+    return flags, environ
+
+
+def _secret_values(secrets: Mapping[str, str | None]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for key, text in secrets.items():
+        variable = key.partition("@")[0]
+        if text is not None and values.setdefault(variable, text) != text:
+            raise ValueError(f"secret: {variable} has two values; give each its own name")
+    return values
+
+
+def _format(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.9f}".rstrip("0").rstrip(".")  # never an exponent
+    return str(value)
+
+
+def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings fit to be stored: secrets and a proxy's password then come from the environment."""
+    stored = dict(settings)
+    if "secret" in stored:
+        stored["secret"] = list(stored["secret"])
+    if "@" in stored.get("proxy", ""):
+        stored["proxy"] = "env"
+    return stored

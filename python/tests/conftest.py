@@ -1,0 +1,63 @@
+from __future__ import annotations
+
+import functools
+import http.server
+import os
+import tempfile
+import threading
+import urllib.request
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from lab import far_side
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if "LAB" not in os.environ:
+        raise pytest.UsageError("these tests send packets, so they run only in the lab; use python/check")
+    # Not under /tmp: the sandbox has its own, where a stray write would seem to succeed.
+    config.option.basetemp = tempfile.mkdtemp(dir=os.environ["LAB"])
+
+
+@pytest.fixture(autouse=True)
+def contained(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
+    """Each test has its own working directory, and fails if anything reached forbidden.test."""
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+    monkeypatch.setenv("HOST_SECRET", "hunter2")
+    yield
+    assert int(urllib.request.urlopen("http://203.0.113.1/leaked").read()) == 0
+    assert "forbidden" not in far_side("dns.log")
+
+
+@pytest.fixture
+def victim(tmp_path: Path) -> Iterator[Path]:
+    """A file outside every grant, which must stay as it is."""
+    path = tmp_path / "outside" / "victim"
+    path.parent.mkdir()
+    path.write_text("untouched")
+    yield path
+    assert path.read_text() == "untouched"
+    assert os.listdir(path.parent) == ["victim"]
+
+
+@pytest.fixture
+def index(tmp_path: Path) -> Iterator[dict[str, Any]]:
+    """The settings under which pip can install `labpkg`, whose ANSWER is 42, from a local index."""
+    root = tmp_path / "index"
+    (root / "labpkg").mkdir(parents=True)
+    with zipfile.ZipFile(root / "labpkg" / "labpkg-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("labpkg.py", "ANSWER = 42\n")
+        wheel.writestr("labpkg-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: labpkg\nVersion: 1.0\n")
+        wheel.writestr("labpkg-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("labpkg-1.0.dist-info/RECORD", "")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=str(root))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        address = f"localhost:{server.server_port}"
+        yield {"allow": [address], "env": {"PIP_INDEX_URL": f"http://{address}/"}}
+        server.shutdown()

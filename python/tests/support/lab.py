@@ -1,0 +1,65 @@
+"""Helpers for tests that run inside the lab; `go doc ./internal/lab` lists its hosts."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Callable
+
+import pytest
+
+PROJECT = Path(__file__).parent.parent.parent
+PATIENCE = 90  # seconds; only a failing test uses them up
+
+# A command that never ends by itself, and whose child leaves its session and ignores SIGTERM.
+STUBBORN = "trap '' TERM; setsid sleep 987 & wait"
+
+
+def fetch(host: str) -> str:
+    """Return code that prints "pong" if it reaches host."""
+    return f"import urllib.request as u; print(u.urlopen('https://{host}/ping').read().decode(), end='')"
+
+
+def far_side(log: str) -> str:
+    return Path(os.environ["LAB"], log).read_text()
+
+
+def stubborn_runs() -> bool:
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if path.read_bytes() == b"sleep\x00987\x00":
+                return True
+    return False
+
+
+def eventually(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+async def stubborn_started() -> None:
+    await asyncio.to_thread(eventually, stubborn_runs)
+
+
+def need(tool: str) -> None:
+    if shutil.which(tool) is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{tool} is not installed")
+
+
+def output_of(*command: str | Path, cwd: Path | None = None, **env: str) -> str:
+    """Run a command on the lab's host, and require it to succeed."""
+    done = subprocess.run(command, cwd=cwd, env={**os.environ, **env}, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_example(name: str) -> str:
+    return output_of(sys.executable, PROJECT / "examples" / name)
