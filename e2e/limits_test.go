@@ -213,6 +213,17 @@ print(resource.getrlimit(resource.RLIMIT_NPROC)[1], resource.getrlimit(resource.
 	})
 }
 
+func TestLimitDefaultStopsAThreadLoop(t *testing.T) {
+	box.New(t).Py("", `
+import ctypes, os
+libc = ctypes.CDLL(None)
+thread, small = ctypes.c_ulong(), ctypes.create_string_buffer(128)
+libc.pthread_attr_init(small); libc.pthread_attr_setstacksize(small, ctypes.c_long(1 << 17))
+n = 1
+while n < 4200 and libc.pthread_create(ctypes.byref(thread), small, libc.pause, None) == 0: n += 1
+print(1000 < n <= 4096); os._exit(0)`).Prints("True\n")
+}
+
 func TestLimitCannotBeRaised(t *testing.T) {
 	bothWays(t, func(_ *testing.T, b *box.Box) {
 		b.Py("--pids 9 --open-files 30 --cpu-time 50s --memory 1G", `

@@ -135,6 +135,20 @@ before = filters()
 print(libc.prctl(22, 2, struct.pack('HP', 1, ctypes.addressof(allow)), 0, 0), filters() - before)`).Prints("0 1\n")
 }
 
+func TestSeccompLetsTheCommandAddLandlock(t *testing.T) {
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno != 0 {
+		t.Skip("this kernel has no Landlock")
+	}
+	// A ruleset that handles making directories, and has no rule, forbids that everywhere.
+	box.New(t).Py("", `
+import ctypes, os, struct
+libc = ctypes.CDLL(None)
+os.mkdir('/tmp/before')
+print(libc.syscall(446, libc.syscall(444, struct.pack('Q', 1 << 7), ctypes.c_long(8), 0), 0))
+try: os.mkdir('/tmp/after')
+except PermissionError: print('confined')`).Prints("0\nconfined\n")
+}
+
 func TestSeccompDockerDefaultProfile(t *testing.T) {
 	profile, err := json.Marshal(docker.DefaultProfile())
 	if err != nil {

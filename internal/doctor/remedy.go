@@ -131,4 +131,5 @@ func moduleRemedy(f failure) string {
 	return ""
 }
 
-const nftModules = "nf_tables nft_ct nft_tproxy nft_reject_inet nft_log nfnetlink_log"
+// nftModules are those of every mode: the kernel's error does not say which is missing.
+const nftModules = "nf_tables nft_tproxy nft_reject_inet nft_log nfnetlink_log nft_socket nft_ct nft_masq nft_chain_nat nft_fib_inet"
