@@ -183,11 +183,23 @@ func (l *Link) AddRoute(r Route) error {
 	return l.step(l.handle.RouteAdd(route), "add a route to "+r.To.String()+" through")
 }
 
-// MoveTo takes the link, unless it is gone already, out of its namespace and into ns. It loses its
-// addresses and routes on the way.
-func (l *Link) MoveTo(ns *os.File) error {
-	if err := l.handle.LinkSetNsFd(l.link, int(ns.Fd())); !errors.Is(err, unix.ENODEV) {
-		return l.step(err, "move away")
+// Exists reports whether the link is still there.
+func (l *Link) Exists() bool {
+	link, err := l.handle.LinkByIndex(l.Index())
+	if _, gone := errors.AsType[netlink.LinkNotFoundError](err); gone {
+		return false
+	}
+	return err != nil || link.Attrs().Name == l.link.Attrs().Name
+}
+
+// Delete removes both ends of the pair, unless they are gone already. They vanish at once, with
+// their routes, but the call then waits some 30 ms for the kernel's RCU grace periods.
+func (l *Link) Delete() error {
+	if !l.Exists() {
+		return nil
+	}
+	if err := l.handle.LinkDel(l.link); !errors.Is(err, unix.ENODEV) {
+		return l.step(err, "delete")
 	}
 	return nil
 }

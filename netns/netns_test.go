@@ -107,10 +107,9 @@ func TestVethCarriesBothFamilies(t *testing.T) {
 		}
 	}
 
-	must(t, errors.Join(ends[0].MoveTo(far), ends[0].MoveTo(far)))
-	if _, err := links[0].Find("near"); err == nil {
-		t.Error("the link is still where it was")
+	existed := ends[1].Exists()
+	must(t, errors.Join(ends[0].Delete(), ends[0].Delete()))
+	if !existed || ends[1].Exists() {
+		t.Errorf("the peer exists: %v before Delete, %v after", existed, ends[1].Exists())
 	}
-	_, err = links[1].Find("near")
-	must(t, err)
 }

@@ -131,6 +131,12 @@ func (c *Client) RaiseUplink(addrs []netip.Addr) error {
 	return err
 }
 
+// DeleteUplink deletes the interface UplinkName, and with it the host's end.
+func (c *Client) DeleteUplink() error {
+	_, err := c.call(request{Op: opDeleteUplink})
+	return err
+}
+
 // LogAdmitted returns a file for firewall.ReadLog that has the flows which routed mode admits.
 func (c *Client) LogAdmitted() (*os.File, error) {
 	return c.call(request{Op: opLogAdmitted})

@@ -78,6 +78,7 @@ const (
 	opFlow                               // Local, Remote, Inside: the socket of one UDP flow
 	opSocket                             // Local's family: an unconnected TCP socket inside the sandbox
 	opUplink                             // Addrs: configure the link to the host
+	opDeleteUplink                       // delete that link
 	opLogAdmitted                        // a log of the flows that routed mode admits
 	opLogUnanswered                      // a log of attempts to reach closed ports inside the sandbox
 )

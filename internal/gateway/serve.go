@@ -83,6 +83,12 @@ func (s *server) handle(req request) error {
 		return s.keep(newSocket(policy.TCP, req.Local.Addr()))
 	case opUplink:
 		return s.gateway.Do(func() error { return s.raiseUplink(req.Addrs) })
+	case opDeleteUplink:
+		link, err := s.links.Find(UplinkName)
+		if err != nil {
+			return err
+		}
+		return link.Delete()
 	case opLogAdmitted:
 		return s.gateway.Do(func() error { return s.keep(firewall.OpenLog(firewall.Admitted)) })
 	case opLogUnanswered:

@@ -72,6 +72,16 @@ func TestRoutedIsATrueConnection(t *testing.T) {
 	}
 }
 
+func TestRoutedCleansUpWithoutInit(t *testing.T) {
+	forward(t)
+	before := hostState(t)
+	r := start(t, config(t, policy.NetRouted))
+	must(t, r.Conn.Close())
+	if r.Close(); hostState(t) != before {
+		t.Errorf("the host was:\n%s\nand is left as:\n%s", before, hostState(t))
+	}
+}
+
 func TestRoutedPing(t *testing.T) {
 	far := lab.Watch(t)
 	r := startRouted(t, "api.internal", "[2001:db8::10]:443")

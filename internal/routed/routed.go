@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -27,12 +28,16 @@ const (
 	// A route shorter than catchAllBits is a VPN's way to say "everything", not a network.
 	catchAllBits = 8
 	uplinkMTU    = 1500
+
+	// Init needs well under a millisecond to delete the link, unless the host is very busy.
+	deletePoll    = time.Millisecond
+	deleteTimeout = time.Second
 )
 
 // An Uplink joins one gateway to the host. It is not safe for concurrent use.
 type Uplink struct {
 	ipv6     bool
-	gateway  *os.File // its namespace
+	client   *gateway.Client
 	links    *netns.Links
 	link     *netns.Link
 	firewall *firewall.Host
@@ -67,9 +72,9 @@ func sysctl(name string) string {
 func (u *Uplink) IPv6() bool { return u.ipv6 }
 
 // Attach connects a gateway, whose namespace is ns, to the host. own is as for SetOwn. It returns
-// warnings about the host's firewall. Close undoes it, also after an error, and needs ns to be open still.
+// warnings about the host's firewall. Close undoes it, also after an error.
 func (u *Uplink) Attach(client *gateway.Client, ns *os.File, own []netip.Addr) (warnings []string, err error) {
-	u.gateway = ns
+	u.client = client
 	err = privilege.AsRoot(func() (err error) {
 		if u.links, err = netns.OpenLinks(); err != nil {
 			return err
@@ -77,7 +82,7 @@ func (u *Uplink) Attach(client *gateway.Client, ns *os.File, own []netip.Addr) (
 		if u.firewall, err = firewall.OpenHost(); err != nil {
 			return err
 		}
-		addrs, err := u.allot()
+		addrs, err := u.allot(ns)
 		if err != nil {
 			return err
 		}
@@ -90,7 +95,7 @@ func (u *Uplink) Attach(client *gateway.Client, ns *os.File, own []netip.Addr) (
 		if warnings, err = u.firewall.OpenForward(u.ipv6); err != nil {
 			return err
 		}
-		return u.raise(client, addrs)
+		return u.raise(addrs)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("--net routed: %w", err)
@@ -101,7 +106,7 @@ func (u *Uplink) Attach(client *gateway.Client, ns *os.File, own []netip.Addr) (
 // allot makes the link and returns the gateway's addresses. A slot number fixes both those and the
 // link's name, and the kernel gives a name to one run only, so there is no lock file. Slots are
 // drawn at random so that a new run rarely meets the tracked connections of an old one.
-func (u *Uplink) allot() ([]netip.Addr, error) {
+func (u *Uplink) allot(ns *os.File) ([]netip.Addr, error) {
 	pools, pool6 := gateway.UplinkPools()
 	first := 0 // the pool's first slot
 	for _, pool := range pools {
@@ -115,7 +120,7 @@ func (u *Uplink) allot() ([]netip.Addr, error) {
 			if u.ipv6 {
 				addrs = append(addrs, nth(pool6, first+offset))
 			}
-			if err := u.claim(firewall.LinkName(first + offset)); !errors.Is(err, unix.EEXIST) {
+			if err := u.claim(firewall.LinkName(first+offset), ns); !errors.Is(err, unix.EEXIST) {
 				return addrs, err
 			}
 		}
@@ -124,12 +129,12 @@ func (u *Uplink) allot() ([]netip.Addr, error) {
 	return nil, fmt.Errorf("the host's routes leave no address free in %v; free one of those ranges, or drop --net routed", pools)
 }
 
-func (u *Uplink) claim(name string) (err error) {
+func (u *Uplink) claim(name string, ns *os.File) (err error) {
 	if err := u.firewall.Claim(name); err != nil {
 		return err
 	}
 	// The link of a run that was killed outlives its table by some milliseconds.
-	u.link, err = u.links.AddVeth(netns.Veth{Name: name, MTU: uplinkMTU, PeerName: gateway.UplinkName, PeerNamespace: u.gateway})
+	u.link, err = u.links.AddVeth(netns.Veth{Name: name, MTU: uplinkMTU, PeerName: gateway.UplinkName, PeerNamespace: ns})
 	if errors.Is(err, unix.EEXIST) {
 		if err := u.firewall.Release(); err != nil {
 			return err
@@ -147,7 +152,7 @@ func nth(pool netip.Prefix, n int) netip.Addr {
 	return addr
 }
 
-func (u *Uplink) raise(client *gateway.Client, addrs []netip.Addr) error {
+func (u *Uplink) raise(addrs []netip.Addr) error {
 	if err := u.link.Up(); err != nil {
 		return err
 	}
@@ -159,7 +164,7 @@ func (u *Uplink) raise(client *gateway.Client, addrs []netip.Addr) error {
 			return fmt.Errorf("a routing rule of the host keeps replies from the sandbox; send them to the main table with `ip rule add to %s lookup main`", poolOf(addr))
 		}
 	}
-	if err := client.RaiseUplink(addrs); err != nil {
+	if err := u.client.RaiseUplink(addrs); err != nil {
 		return err
 	}
 	return u.link.WaitReady()
@@ -181,26 +186,38 @@ func (u *Uplink) SetOwn(own []netip.Addr) error {
 	return privilege.AsRoot(func() error { return u.firewall.SetOwn(own) })
 }
 
-// Close removes the link and the rules.
+// Close removes the link and the rules. Init may still be busy with the former on return.
 func (u *Uplink) Close() error {
-	// Each of the two makes the kernel wait for an RCU grace period, so they run side by side.
-	deleted := make(chan error, 1)
-	go func() {
-		if u.link == nil {
-			deleted <- nil
-			return
+	// Whoever deletes a link is kept in the kernel long after it has gone. So init is asked to, since
+	// no one waits for its exit, and the supervisor does it only if init cannot.
+	answered := make(chan struct{})
+	if u.link != nil {
+		go func() {
+			defer close(answered)
+			_ = u.client.DeleteUplink()
+		}()
+	}
+	return privilege.AsRoot(func() (err error) {
+		if u.firewall != nil {
+			err = u.firewall.Close()
 		}
-		// Deleting the link takes two grace periods. Moved into the gateway it is off the host after
-		// one, and the kernel deletes it with that namespace while nobody waits.
-		deleted <- privilege.AsRoot(func() error { return u.link.MoveTo(u.gateway) })
-	}()
-	var err error
-	if u.firewall != nil {
-		err = privilege.AsRoot(u.firewall.Close)
+		if u.link != nil {
+			u.awaitGone(answered)
+			err = errors.Join(err, u.link.Delete())
+		}
+		if u.links != nil {
+			u.links.Close()
+		}
+		return err
+	})
+}
+
+func (u *Uplink) awaitGone(giveUp <-chan struct{}) {
+	for deadline := time.Now().Add(deleteTimeout); u.link.Exists() && time.Now().Before(deadline); {
+		select {
+		case <-giveUp:
+			return
+		case <-time.After(deletePoll):
+		}
 	}
-	err = errors.Join(err, <-deleted)
-	if u.links != nil {
-		u.links.Close()
-	}
-	return err
 }
