@@ -31,8 +31,8 @@ func (p Preset) Origin() string {
 	return p.Path
 }
 
-// PresetDirs returns the directories that may hold the user's own presets.
-func PresetDirs() []string {
+// presetDirs returns the directories that may hold the user's own presets.
+func presetDirs() []string {
 	if base := os.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(base) {
 		return []string{systemPresets, filepath.Join(base, "egressbox/presets")}
 	}
@@ -52,7 +52,7 @@ func Presets() ([]Preset, error) {
 	for _, entry := range shipped {
 		all = append(all, Preset{Name: strings.TrimSuffix(entry.Name(), ".toml")})
 	}
-	for _, dir := range PresetDirs() {
+	for _, dir := range presetDirs() {
 		entries, err := os.ReadDir(dir)
 		// A service often has a HOME that it cannot enter. A preset missed here is
 		// reported as unknown, so nothing is silently lost.
