@@ -48,12 +48,13 @@ os.execv(sys.argv[1], sys.argv[1:])`, unix.SYS_CLONE, unix.CLONE_NEWUSER)
 		wrapper []string
 		remedy  string
 	}{
-		"no fault":               {after("true"), ""},
-		"user namespaces off":    {after("echo 0 >/proc/sys/user/max_user_namespaces"), "sysctl -w user.max_user_namespaces="},
-		"network namespaces off": {after("echo 0 >/proc/sys/user/max_net_namespaces"), "sysctl -w user.max_net_namespaces="},
-		"namespaces used up":     {after("echo 1 >/proc/sys/user/max_net_namespaces"), "used up"},
-		"masked /proc":           {append(masked, after("true")...), "systempaths=unconfined"},
-		"container's seccomp":    {[]string{"python3", "-c", filter}, "seccomp=unconfined"},
+		"no fault":                {after("true"), ""},
+		"user namespaces off":     {after("echo 0 >/proc/sys/user/max_user_namespaces"), "sysctl -w user.max_user_namespaces="},
+		"network namespaces off":  {after("echo 0 >/proc/sys/user/max_net_namespaces"), "sysctl -w user.max_net_namespaces="},
+		"namespaces used up":      {after("echo 1 >/proc/sys/user/max_net_namespaces"), "used up"},
+		"one user namespace only": {after("echo 1 >/proc/sys/user/max_user_namespaces"), "used up"},
+		"masked /proc":            {append(masked, after("true")...), "systempaths=unconfined"},
+		"container's seccomp":     {[]string{"python3", "-c", filter}, "seccomp=unconfined"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := box.New(t)

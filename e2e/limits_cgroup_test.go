@@ -50,6 +50,9 @@ func TestLimitCgroupsAreRemoved(t *testing.T) {
 func TestLimitCgroupCoversSwap(t *testing.T) {
 	withCgroup(t, func(t *testing.T, b *box.Box) {
 		_, names := startLimited(b, everyLimit)
+		if len(names) == 0 {
+			t.Fatal("the run got no cgroup")
+		}
 		for _, dir := range cgroupDirs(names) {
 			for file, want := range map[string]string{"memory.swap.max": "0\n", "memory.memsw.limit_in_bytes": "209715200\n"} {
 				if got, err := os.ReadFile(filepath.Join(dir, file)); err == nil {

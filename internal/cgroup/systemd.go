@@ -15,14 +15,22 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-// systemdPatience bounds a whole exchange. A busy manager takes a second or two.
-const systemdPatience = 15 * time.Second
+// systemdPatience bounds a whole exchange. It is what systemd's own tools allow.
+const systemdPatience = 25 * time.Second
+
+// ErrNoAnswer means that a cgroup should be had here, but systemd was too slow to give it.
+var ErrNoAnswer = errors.New("systemd did not answer in time")
 
 // withSystemd calls f with the manager of the effective user. The bus is found by uid and
 // never by the environment, which su and sudo leave pointing at another user's.
-func withSystemd(f func(context.Context, *systemd.Conn) error) error {
+func withSystemd(f func(context.Context, *systemd.Conn) error) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), systemdPatience)
 	defer cancel()
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			err = ErrNoAnswer
+		}
+	}()
 	uid := strconv.Itoa(os.Geteuid())
 	bus, private := "/run/user/"+uid+"/bus", "/run/user/"+uid+"/systemd/private"
 	if uid == "0" {
@@ -97,7 +105,7 @@ func enterScope() error {
 			}
 			return nil
 		case <-ctx.Done():
-			return fmt.Errorf("start %s: %w", name, ctx.Err())
+			return ctx.Err()
 		}
 	})
 }

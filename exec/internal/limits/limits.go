@@ -75,7 +75,7 @@ func New(l Limits) (*Enforcer, error) {
 	return e, nil
 }
 
-func (e *Enforcer) makeGroups() error {
+func (e *Enforcer) makeGroups() (err error) {
 	l := e.limits
 	if l.CPUs > 0 {
 		g, err := e.groups.Group(cgroup.CPU)
@@ -87,7 +87,6 @@ func (e *Enforcer) makeGroups() error {
 		}
 	}
 	if l.PIDs > 0 || l.HostRoot {
-		var err error
 		if e.pids, err = e.groups.Group(cgroup.PIDs); err == nil {
 			if err := e.pids.LimitTasks(cmp.Or(l.PIDs, defaultTasks)); err != nil {
 				return fmt.Errorf("set --pids: %w", err)
@@ -99,13 +98,18 @@ func (e *Enforcer) makeGroups() error {
 	}
 	// Without their groups, these two fall to the watchdog.
 	if l.CPUTime > 0 {
-		e.cpuTime, _ = e.groups.Group(cgroup.CPUAccounting)
+		e.cpuTime, err = e.groups.Group(cgroup.CPUAccounting)
 	}
 	if l.Memory > 0 {
-		if e.memory, _ = e.groups.Group(cgroup.Memory); e.memory != nil {
-			if err := e.limitMemory(); err != nil {
-				return fmt.Errorf("set --memory %s: %w", formatSize(l.Memory), err)
-			}
+		e.memory, err = e.groups.Group(cgroup.Memory)
+	}
+	// A busy moment must not leave the run with weaker limits than the host can give.
+	if errors.Is(err, cgroup.ErrNoAnswer) {
+		return fmt.Errorf("make a cgroup for the limits: %w; try again", cgroup.ErrNoAnswer)
+	}
+	if e.memory != nil {
+		if err := e.limitMemory(); err != nil {
+			return fmt.Errorf("set --memory %s: %w", formatSize(l.Memory), err)
 		}
 	}
 	return nil
