@@ -71,6 +71,12 @@ func TestWorkerSocketsHaveAPolicyEach(t *testing.T) {
 		t.Errorf("the workers share uid %s, or it is root's", uid)
 	}
 	logs(t, "-u egressbox-worker@one EGRESSBOX_VERDICT=deny", "b.test")
+	equal(t, dial(t, "one").send("pwd; ls -A; touch file").receive().Stdout, "/var/tmp\n")
+	equal(t, dial(t, "one").send("ls -A").receive().Stdout, "")
+
+	write(t, "/etc/egressbox/workers/one.toml", `allow = ["b.test"]`)
+	sh(t, "systemctl restart egressbox-worker@one")
+	equal(t, dial(t, "one").send("curl -s a.test; curl -s b.test").receive().Stdout, "hello from b.test")
 }
 
 func TestWorkerServesManyClientsAtOnce(t *testing.T) {
