@@ -106,10 +106,10 @@ func Spawn(cfg *policy.Config, streams [3]*os.File) (_ *Process, err error) {
 	return p, nil
 }
 
-// Gateway returns the connection to init's half of the network, and init's PID.
-func (p *Process) Gateway() (*wire.Conn, int, error) {
+// Gateway returns the connection to init's half of the network.
+func (p *Process) Gateway() (*wire.Conn, error) {
 	<-p.spawned
-	return p.gateway, p.pid, p.spawnErr
+	return p.gateway, p.spawnErr
 }
 
 // Printing calls print, which may write lines to the caller's terminal.

@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -11,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A conn is one lasting nftables socket. Tables, chains, rules and sets go through the library;
-// what it cannot send, or sends too slowly, goes through commit.
+// A conn is one lasting nftables socket. What the library cannot send, or sends too slowly,
+// goes through commit.
 type conn struct {
 	*nftables.Conn
 	socket *netlink.Conn
@@ -50,16 +51,21 @@ func (c *conn) flush() error {
 }
 
 // commit sends messages, made by appendHeader, as one transaction.
-func (c *conn) commit(messages []byte) (err error) {
+func (c *conn) commit(messages []byte) error {
 	frame := func(kind uint16) []byte {
 		return appendHeader(nil, kind, 0, nftables.TableFamilyUnspecified, unix.NFNL_SUBSYS_NFTABLES)
 	}
+	return c.send(frame(unix.NFNL_MSG_BATCH_BEGIN), messages, frame(unix.NFNL_MSG_BATCH_END))
+}
+
+// send sends one request, given in pieces, and discards any answer but an error.
+func (c *conn) send(pieces ...[]byte) (err error) {
 	controlErr := c.raw.Control(func(fd uintptr) {
-		if _, err = unix.Writev(int(fd), [][]byte{frame(unix.NFNL_MSG_BATCH_BEGIN), messages, frame(unix.NFNL_MSG_BATCH_END)}); err == nil {
+		if _, err = unix.Writev(int(fd), pieces); err == nil {
 			err = firstError(int(fd))
 		}
 	})
-	return errors.Join(controlErr, err)
+	return cmp.Or(controlErr, err)
 }
 
 // firstError reads all the replies on a non-blocking netfilter socket. The kernel handles a request
@@ -113,9 +119,13 @@ func endMessage(b []byte) []byte {
 
 // appendAttr appends an attribute. With no data it starts a nest, which endNest ends.
 func appendAttr(b []byte, kind uint16, data []byte) []byte {
-	b = binary.NativeEndian.AppendUint16(b, uint16(unix.NLA_HDRLEN+len(data))) //nolint:gosec // a name or a key
+	b = binary.NativeEndian.AppendUint16(b, uint16(unix.NLA_HDRLEN+len(data))) //nolint:gosec // a name, a key or an expression
 	b = append(binary.NativeEndian.AppendUint16(b, kind), data...)
 	return append(b, make([]byte, -len(data)&3)...)
+}
+
+func appendText(b []byte, kind uint16, text string) []byte {
+	return appendAttr(b, kind, append([]byte(text), 0))
 }
 
 // endNest sets the length of the attribute that b is.

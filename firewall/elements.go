@@ -54,8 +54,8 @@ func (l *loader) element(kind uint16, set *nftables.Set, key, value []byte, end 
 		l.endMessage()
 		l.set, l.kind, l.message = set, kind, len(l.buf)
 		l.buf = appendHeader(l.buf, nftablesMessage|kind, 0, set.Table.Family, 0)
-		l.buf = appendAttr(l.buf, unix.NFTA_SET_ELEM_LIST_TABLE, []byte(set.Table.Name+"\x00"))
-		l.buf = appendAttr(l.buf, unix.NFTA_SET_ELEM_LIST_SET, []byte(set.Name+"\x00"))
+		l.buf = appendText(l.buf, unix.NFTA_SET_ELEM_LIST_TABLE, set.Table.Name)
+		l.buf = appendText(l.buf, unix.NFTA_SET_ELEM_LIST_SET, set.Name)
 		l.list = len(l.buf)
 		l.buf = appendAttr(l.buf, unix.NLA_F_NESTED|unix.NFTA_SET_ELEM_LIST_ELEMENTS, nil)
 	}

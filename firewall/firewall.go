@@ -58,10 +58,8 @@ func New(config Config) (*Firewall, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Firewall{config: config, conn: c}
-	f.table = c.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: tableName})
-	addChains(c, f.table, config.chains()...)
-	if err := c.flush(); err != nil {
+	f := &Firewall{config: config, conn: c, table: inetTable(tableName)}
+	if err := c.addChains(appendTable(nil, f.table, 0), f.table, config.chains()...); err != nil {
 		_ = c.CloseLasting()
 		return nil, fmt.Errorf("install the nftables rules: %w", err)
 	}
@@ -72,18 +70,20 @@ func New(config Config) (*Firewall, error) {
 // After an error it keeps failing until the next Replace.
 func (f *Firewall) Admit(entries []Entry) error {
 	if f.current == nil {
-		return f.Replace(nil, entries)
+		if err := f.Replace(nil, nil); err != nil {
+			return err
+		}
 	}
 	if f.broken == nil {
-		if err := f.current.setEntries(entries); err != nil {
+		if err := f.current.setEntries(entries, false); err != nil {
 			f.broken = fmt.Errorf("admit addresses: %w", err)
 		}
 	}
 	return f.broken
 }
 
-// Replace swaps the whole table. Spans must be sorted and disjoint. A packet sees the old table or
-// the new one, and on an error the old one stays.
+// Replace swaps the whole table. Spans must be sorted and disjoint, and an Entry without ports
+// closes its address. A packet sees the old table or the new one, and on an error the old one stays.
 func (f *Firewall) Replace(spans []policy.Span, entries []Entry) error {
 	f.made++
 	next := &generation{conn: f.conn, table: f.table, number: f.made}
@@ -102,15 +102,9 @@ func (f *Firewall) load(next *generation, spans []policy.Span, entries []Entry) 
 	if err := next.create(spans); err != nil {
 		return err
 	}
-	if err := next.setEntries(entries); err != nil {
+	if err := next.setEntries(entries, true); err != nil {
 		return err
 	}
 	// The sets may have taken many transactions to fill; the rules that use them take one.
-	judge := f.config.judge(next)
-	judge.Table = f.table
-	if f.current != nil {
-		f.conn.FlushChain(&judge.Chain)
-	}
-	judge.queueRules(f.conn)
-	return f.conn.flush()
+	return f.conn.replaceRules(f.table, f.config.judge(next))
 }

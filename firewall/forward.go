@@ -2,9 +2,11 @@ package firewall
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -21,6 +23,10 @@ const (
 	linkPrefix  = "egressbox"
 	filterTable = "filter"
 	forward     = "FORWARD"
+
+	// maxListings is how often a run looks for its own rules. The kernel lists a chain in pieces, by
+	// position, and so skips a rule when another run removes one meanwhile.
+	maxListings = 10
 )
 
 // LinkName returns the name of a routed run's interface on the host.
@@ -49,42 +55,46 @@ type forwardRule struct {
 // OpenForward lets the claimed link's packets through iptables, and removes the rules of runs
 // that were killed. It returns a warning for each other thing that may drop them.
 func (h *Host) OpenForward(ipv6 bool) (warnings []string, err error) {
-	all, err := h.conn.ListChains()
-	if err != nil {
-		return nil, fmt.Errorf("list the host's nftables chains: %w", err)
-	}
-	var chains [2][]forwardChain
-	for _, c := range all {
-		if c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward {
-			continue
+	for i, family := range [...]nftables.TableFamily{nftables.TableFamilyIPv4, nftables.TableFamilyIPv6} {
+		var chains []forwardChain
+		table := &nftables.Table{Family: family, Name: filterTable}
+		if c, err := h.conn.ListChain(table, forward); err == nil {
+			chains = append(chains, nftForward{h.conn, &nftables.Chain{Table: table, Name: forward}, dropsForwarded(c)})
 		}
-		drops := c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop
-		i, known := map[nftables.TableFamily]int{nftables.TableFamilyIPv4: 0, nftables.TableFamilyIPv6: 1}[c.Table.Family]
-		switch {
-		case known && c.Table.Name == filterTable && c.Name == forward:
-			chains[i] = append(chains[i], nftForward{h.conn, c, drops})
-		case drops && (known || c.Table.Family == nftables.TableFamilyINet):
-			warnings = append(warnings, fmt.Sprintf(
-				`the host's nftables chain %s in table %s drops by default; it must accept iifname "%[3]s*" and oifname "%[3]s*"`,
-				c.Name, c.Table.Name, linkPrefix))
-		}
-	}
-	for i := range families {
 		legacy, warning, err := findLegacy(i)
-		if err != nil {
+		switch {
+		case err != nil:
 			return nil, err
-		} else if warning != "" {
+		case warning != "":
 			warnings = append(warnings, warning)
-		} else if legacy != nil {
-			chains[i] = append(chains[i], legacy)
+		case legacy != nil:
+			chains = append(chains, legacy)
 		}
-		for _, c := range chains[i] {
+		for _, c := range chains {
 			if err := h.open(c, i == 0 || ipv6); err != nil {
 				return nil, fmt.Errorf("accept %s in the host's FORWARD chain: %w", h.table.Name, err)
 			}
 		}
 	}
-	return warnings, nil
+	return append(warnings, h.otherDrops()...), nil
+}
+
+func dropsForwarded(c *nftables.Chain) bool {
+	return c.Hooknum != nil && *c.Hooknum == *nftables.ChainHookForward && c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop
+}
+
+// otherDrops describes the chains that someone wrote by hand, which are not ours to edit.
+func (h *Host) otherDrops() (warnings []string) {
+	all, _ := h.conn.ListChains() // it is only advice
+	for _, c := range all {
+		ip := c.Table.Family == nftables.TableFamilyIPv4 || c.Table.Family == nftables.TableFamilyIPv6
+		if dropsForwarded(c) && (c.Table.Family == nftables.TableFamilyINet || ip && (c.Table.Name != filterTable || c.Name != forward)) {
+			warnings = append(warnings, fmt.Sprintf(
+				`the host's nftables chain %s in table %s drops by default; it must accept iifname "%[3]s*" and oifname "%[3]s*"`,
+				c.Name, c.Table.Name, linkPrefix))
+		}
+	}
+	return warnings
 }
 
 func (h *Host) open(c forwardChain, wanted bool) error {
@@ -92,20 +102,9 @@ func (h *Host) open(c forwardChain, wanted bool) error {
 	if err != nil {
 		return err
 	}
-	if len(ours) > 0 {
-		// A run makes its table before its rules, so a rule listed above whose table is missing now is dead.
-		tables, err := h.conn.ListTablesOfFamily(nftables.TableFamilyINet)
-		if err != nil {
-			return err
-		}
-		live := make(map[string]bool, len(tables))
-		for _, t := range tables {
-			live[t.Name] = t.Name != h.table.Name
-		}
-		for _, r := range ours {
-			if !live[r.link] {
-				_ = c.remove(r) // another run may have been quicker
-			}
+	for _, r := range ours {
+		if r.link == h.table.Name || h.isDead(r.link) {
+			_ = c.remove(r) // another run may have been quicker
 		}
 	}
 	if !wanted || !filters {
@@ -115,14 +114,22 @@ func (h *Host) open(c forwardChain, wanted bool) error {
 	return c.open(h.table.Name)
 }
 
+// isDead reports whether no run has that link. A run makes its table before its rules, and removes it after them.
+func (h *Host) isDead(link string) bool {
+	request := appendHeader(nil, nftablesMessage|unix.NFT_MSG_GETTABLE, 0, nftables.TableFamilyINet, 0)
+	return errors.Is(h.conn.send(endMessage(appendText(request, unix.NFTA_TABLE_NAME, link))), unix.ENOENT)
+}
+
 // closeForward looks the rules up afresh: the host's firewall may have been reloaded since.
 func (h *Host) closeForward() (err error) {
 	for _, c := range h.opened {
-		ours, _, listErr := c.list()
-		err = errors.Join(err, listErr)
-		for _, r := range ours {
-			if r.link == h.table.Name {
-				err = errors.Join(err, c.remove(r))
+		for left, tries := 2, 0; left > 0 && tries < maxListings; tries++ {
+			ours, _, listErr := c.list()
+			err = cmp.Or(err, listErr)
+			for _, r := range ours {
+				if r.link == h.table.Name {
+					err, left = cmp.Or(err, c.remove(r)), left-1
+				}
 			}
 		}
 	}
@@ -139,17 +146,18 @@ type nftForward struct {
 
 // list does not use the library, which gives up on a whole chain at one expression that it cannot read.
 func (c nftForward) list() (ours []forwardRule, filters bool, err error) {
-	data := appendAttr([]byte{byte(c.chain.Table.Family), unix.NFNETLINK_V0, 0, 0}, unix.NFTA_RULE_TABLE, []byte(filterTable+"\x00"))
+	data := appendText([]byte{byte(c.chain.Table.Family), unix.NFNETLINK_V0, 0, 0}, unix.NFTA_RULE_TABLE, filterTable)
 	rules, err := c.conn.socket.Execute(netlink.Message{
 		Header: netlink.Header{Type: nftablesMessage | unix.NFT_MSG_GETRULE, Flags: netlink.Request | netlink.Dump},
-		Data:   appendAttr(data, unix.NFTA_RULE_CHAIN, []byte(forward+"\x00")),
+		Data:   appendText(data, unix.NFTA_RULE_CHAIN, forward),
 	})
 	for _, m := range rules {
-		if r := parseForwardRule(m.Data); r.link != "" {
+		// A rule is listed twice if another run adds one meanwhile.
+		if r := parseForwardRule(m.Data); r.link != "" && !slices.Contains(ours, r) {
 			ours = append(ours, r)
 		}
 	}
-	return ours, c.drops || len(rules) > len(ours), err
+	return ours, c.drops || len(rules) > 0, err
 }
 
 // parseForwardRule leaves link empty unless the rule's expressions name one of our interfaces.

@@ -101,20 +101,23 @@ func (g *generation) setSpans(spans []policy.Span) error {
 	return l.finish()
 }
 
-// setEntries applies entries in order. After an error, g no longer knows what the kernel holds.
-func (g *generation) setEntries(entries []Entry) error {
+// setEntries applies entries in order. One without ports is removed unless keepEmpty is set.
+// After an error, g no longer knows what the kernel holds.
+func (g *generation) setEntries(entries []Entry, keepEmpty bool) error {
 	l := &loader{conn: g.conn}
 	for _, entry := range entries {
-		set, old, profile := g.entries[familyOf(entry.Addr)], g.entered[entry.Addr], g.profile(l, entry.Ports)
-		if old == profile {
+		set, profile := g.entries[familyOf(entry.Addr)], g.profile(l, entry.Ports)
+		old, present := g.entered[entry.Addr]
+		wanted := profile != 0 || keepEmpty
+		if old == profile && present == wanted {
 			continue
 		}
 		// These two share a transaction, so an address that changes is never missing in between.
-		if old != 0 {
+		if present {
 			l.remove(set, entry.Addr.AsSlice())
 			delete(g.entered, entry.Addr)
 		}
-		if profile != 0 {
+		if wanted {
 			l.add(set, entry.Addr.AsSlice(), native32(profile))
 			g.entered[entry.Addr] = profile
 		}

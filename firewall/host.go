@@ -40,17 +40,15 @@ func OpenHost() (*Host, error) {
 // Claim makes the table for the link that is to have that name, which LinkName gave. The table is
 // the lock on the name: if a live run has it, the error is EEXIST.
 func (h *Host) Claim(link string) error {
-	// The library cannot send a table's flags.
-	b := appendHeader(nil, nftablesMessage|unix.NFT_MSG_NEWTABLE, unix.NLM_F_CREATE|unix.NLM_F_EXCL, nftables.TableFamilyINet, 0)
-	b = appendAttr(appendAttr(b, unix.NFTA_TABLE_NAME, []byte(link+"\x00")), unix.NFTA_TABLE_FLAGS, be32(tableOwned))
-	err := h.conn.commit(endMessage(b))
+	table := inetTable(link)
+	err := h.conn.commit(appendTable(nil, table, tableOwned))
 	if errors.Is(err, unix.EPERM) && h.isTaken() { // that is how the kernel refuses another socket's table
 		err = unix.EEXIST
 	}
 	if err != nil {
 		return fmt.Errorf("create the host's nftables table %s: %w", link, err)
 	}
-	h.table = &nftables.Table{Family: nftables.TableFamilyINet, Name: link}
+	h.table = table
 	return nil
 }
 
@@ -72,8 +70,8 @@ func (h *Host) Release() error {
 // given to SetOwn: not at one that the host gains later, which a wide rule in the gateway would
 // cover, nor by broadcast.
 func (h *Host) Masquerade(index int, sources []netip.Addr) error {
-	guard := filterChain("guard", nftables.ChainHookPrerouting, nftables.ChainPolicyAccept)
-	guard.Priority = nftables.ChainPriorityMangle // ahead of DNAT, by which containers' ports are published
+	// Its priority is ahead of DNAT, by which containers' ports are published.
+	guard := preroutingChain("guard", nftables.ChainPriorityMangle, nftables.ChainPolicyAccept)
 	guard.add(arrivedOn(expr.CmpOpNeq, index), accept())
 	guard.add(stateIn(expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), accept())
 	guard.add(stateIn(expr.CtStateBitINVALID), drop()) // it would leave without being masqueraded
@@ -88,7 +86,7 @@ func (h *Host) Masquerade(index int, sources []netip.Addr) error {
 		}
 		guard.add(f.is(), clause{
 			header(expr.PayloadBaseNetworkHeader, f.dst, f.size),
-			&expr.Lookup{SourceRegister: reg, SetName: h.own[i].Name, SetID: h.own[i].ID},
+			&expr.Lookup{SourceRegister: reg, SetName: h.own[i].Name},
 		}, accept())
 	}
 	guard.add(reset())
@@ -98,8 +96,11 @@ func (h *Host) Masquerade(index int, sources []netip.Addr) error {
 	nat.add(arrivedOn(expr.CmpOpEq, index), tcpFlag(tcpSYN, tcpSYN), clampMSS())
 	nat.add(arrivedOn(expr.CmpOpEq, index), masquerade())
 
-	addChains(h.conn, h.table, guard, nat)
-	if err := h.conn.flush(); err != nil {
+	err := h.conn.flush()
+	if err == nil {
+		err = h.conn.addChains(nil, h.table, guard, nat)
+	}
+	if err != nil {
 		return fmt.Errorf("install the host's masquerade rule: %w", err)
 	}
 	return nil

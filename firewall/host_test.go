@@ -2,6 +2,8 @@ package firewall_test
 
 import (
 	"errors"
+	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -11,6 +13,52 @@ import (
 )
 
 func TestMain(m *testing.M) { lab.Main(m) }
+
+// The kernel's listings are torn by concurrent changes. No run may lose its rules to that, or leave them.
+func TestConcurrentRunsMindTheirOwnForwardRules(t *testing.T) {
+	lab.Admin(t, "iptables-nft", "-P", "FORWARD", "DROP")
+	t.Cleanup(func() { lab.Admin(t, "nft", "flush", "ruleset") })
+	rules := func() int { return strings.Count(lab.Admin(t, "iptables-nft", "-S", "FORWARD"), "egressbox") }
+	open := func(slot int) *firewall.Host {
+		host, err := firewall.OpenHost()
+		if err != nil {
+			panic(err)
+		}
+		if err = host.Claim(firewall.LinkName(slot)); err == nil {
+			_, err = host.OpenForward(false)
+		}
+		if err != nil {
+			t.Error(err)
+		}
+		return host
+	}
+	hosts := make([]*firewall.Host, 100)
+	each := func(do func(i int)) {
+		var all sync.WaitGroup
+		for i := range hosts {
+			all.Go(func() { do(i) })
+		}
+		all.Wait()
+	}
+	closeOne := func(i int) {
+		if err := hosts[i].Close(); err != nil {
+			t.Error(err)
+		}
+	}
+	each(func(i int) { hosts[i] = open(i) })
+	each(func(i int) {
+		if i%2 == 0 {
+			closeOne(i)
+			hosts[i] = open(len(hosts) + i)
+		}
+	})
+	if got := rules(); got != 2*len(hosts) {
+		t.Errorf("%d rules for %d runs", got, len(hosts))
+	}
+	if each(closeOne); rules() != 0 {
+		t.Errorf("%d rules are left", rules())
+	}
+}
 
 func TestClaimIsExclusiveUntilItsOwnerEnds(t *testing.T) {
 	var hosts [2]*firewall.Host

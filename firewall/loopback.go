@@ -18,14 +18,14 @@ func LogUnanswered() error {
 	}
 	defer c.CloseLasting() //nolint:errcheck // nothing is pending
 
-	watch := filterChain("watch", nftables.ChainHookPrerouting, nftables.ChainPolicyAccept)
+	watch := preroutingChain("watch", nftables.ChainPriorityFilter, nftables.ChainPolicyAccept)
 	watch.add(arrivedOn(expr.CmpOpNeq, loopbackIndex), accept())
 	watch.add(tcpFlag(tcpSYN, 0), accept())
 	watch.add(clause{&expr.Socket{Key: expr.SocketKeyTransparent, Register: reg}}, accept()) // fails if there is no socket
 	watch.add(protoIs(unix.IPPROTO_TCP), logTo(Refused))
 	watch.add(protoIs(unix.IPPROTO_UDP), logTo(Refused))
-	addChains(c, c.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: tableName}), watch)
-	if err := c.flush(); err != nil {
+	table := inetTable(tableName)
+	if err := c.addChains(appendTable(nil, table, 0), table, watch); err != nil {
 		return fmt.Errorf("watch the sandbox's loopback: %w", err)
 	}
 	return nil

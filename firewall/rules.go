@@ -14,45 +14,7 @@ const (
 	chainJudge  = "judge" // consults the table of destinations; the only chain that ever changes
 	chainAdmit  = "admit"
 	chainRefuse = "refuse"
-	chainNAT    = "nat"
 )
-
-// A chain is a chain with its rules, as plain data.
-type chain struct {
-	nftables.Chain
-	rules [][]expr.Any
-}
-
-func (c *chain) add(clauses ...clause) { c.rules = append(c.rules, rule(clauses...)) }
-
-func plainChain(name string) *chain { return &chain{Chain: nftables.Chain{Name: name}} }
-
-func filterChain(name string, hook *nftables.ChainHook, policy nftables.ChainPolicy) *chain {
-	return &chain{Chain: nftables.Chain{
-		Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityFilter, Policy: &policy,
-	}}
-}
-
-func natChain() *chain {
-	return &chain{Chain: nftables.Chain{
-		Name: chainNAT, Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource,
-	}}
-}
-
-// addChains queues chains. A chain may refer only to those before it.
-func addChains(conn *conn, table *nftables.Table, chains ...*chain) {
-	for _, c := range chains {
-		c.Table = table
-		conn.AddChain(&c.Chain)
-		c.queueRules(conn)
-	}
-}
-
-func (c *chain) queueRules(conn *conn) {
-	for _, exprs := range c.rules {
-		conn.AddRule(&nftables.Rule{Table: c.Table, Chain: &c.Chain, Exprs: exprs})
-	}
-}
 
 // chains returns the gateway's rule set, with nothing admitted yet (promise 1).
 func (c Config) chains() []*chain {
@@ -61,7 +23,7 @@ func (c Config) chains() []*chain {
 	refuse.add(logTo(Refused), reset())
 	refuse.add(unreachable())
 
-	entry := filterChain(chainEntry, nftables.ChainHookPrerouting, nftables.ChainPolicyDrop)
+	entry := preroutingChain(chainEntry, nftables.ChainPriorityFilter, nftables.ChainPolicyDrop)
 	admit := plainChain(chainAdmit)
 	chains := []*chain{refuse, admit, plainChain(chainJudge), entry}
 

@@ -139,11 +139,11 @@ func (s *Sandbox) prepare() (err error) {
 
 // connect waits for the network and the root. Its errors are the host's.
 func (s *Sandbox) connect() error {
-	gateway, pid, err := s.process.Gateway()
+	gateway, err := s.process.Gateway()
 	if err != nil {
 		return err
 	}
-	networkErr := s.network.Connect(gateway, pid)
+	networkErr := s.network.Connect(gateway)
 	// If init has failed, that is why the network did.
 	if err := s.process.Ready(); err != nil {
 		return err

@@ -12,7 +12,7 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-// Entry gives all the ports that are open to an address that was answered. Empty Ports remove the entry.
+// Entry gives all the ports that are open to an address that was answered. It takes the place of any span there.
 type Entry struct {
 	Addr  netip.Addr
 	Ports policy.Ports
@@ -20,9 +20,9 @@ type Entry struct {
 
 // Firewall is the packet filter that the gate keeps in step. The gate makes one call at a time.
 type Firewall interface {
-	// Admit changes the given entries, and returns once they are in force.
+	// Admit changes the given entries, and returns once they are in force. Empty Ports remove an entry.
 	Admit([]Entry) error
-	// Replace swaps everything at once.
+	// Replace swaps everything at once. Empty Ports close the address: its names are denied, though a span may cover it.
 	Replace([]policy.Span, []Entry) error
 }
 
@@ -155,9 +155,7 @@ func (g *Gate) Reload(p *policy.Policy) error {
 		for _, b := range h.bindings {
 			judged[h] = append(judged[h], b.judged(p, addr))
 		}
-		if open := openTo(judged[h]); !open.Empty() {
-			entries = append(entries, Entry{addr, open})
-		}
+		entries = append(entries, Entry{addr, openTo(judged[h])})
 	}
 	g.mu.Unlock()
 

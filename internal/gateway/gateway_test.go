@@ -176,6 +176,12 @@ func TestEntryTakesThePlaceOfASpanUntilRemoved(t *testing.T) {
 	r.expect(false, "tcp 10.0.0.255:80", "tcp 10.0.2.0:80")
 	must(t, r.client.Admit([]firewall.Entry{entry("10.0.0.255", policy.Ports{}), entry("10.0.2.0", policy.Ports{}), entry("10.9.9.9", policy.Ports{})}))
 	spans()
+
+	closed := []firewall.Entry{entry("10.0.0.7", policy.Ports{})}
+	must(t, r.client.Replace([]policy.Span{span("10.0.0.0", "10.0.0.255", web)}, closed))
+	r.expect(false, "tcp 10.0.0.7:80")
+	must(t, r.client.Admit(closed))
+	r.expect(true, "tcp 10.0.0.7:80")
 }
 
 // manySpans has single addresses and ranges in turn, from 11.0.0.0 on, with port 1000 + i%500.

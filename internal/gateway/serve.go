@@ -19,7 +19,8 @@ type server struct {
 	gateway  *netns.Namespace
 	links    *netns.Links // the gateway's
 	firewall *firewall.Firewall
-	families int // 1, or 2 with IPv6
+	families int  // 1, or 2 with IPv6
+	forwards bool // the uplink is up
 
 	files []*os.File // to go with the next reply
 }
@@ -82,6 +83,7 @@ func (s *server) handle(req request) error {
 	case opSocket:
 		return s.keep(newSocket(policy.TCP, req.Local.Addr()))
 	case opUplink:
+		s.forwards = true
 		return s.gateway.Do(func() error { return s.raiseUplink(req.Addrs) })
 	case opDeleteUplink:
 		link, err := s.links.Find(UplinkName)
@@ -109,7 +111,7 @@ func (s *server) replace(req request) error {
 	if err := s.firewall.Replace(spans, entries); err != nil {
 		return err
 	}
-	if s.mode == policy.NetRouted {
+	if s.forwards {
 		abortOutside(spans, entries)
 	}
 	return nil

@@ -100,7 +100,7 @@ func tryStart(t testing.TB, cfg *policy.Config, learn bool) (r *run, err error) 
 	}
 	t.Cleanup(func() { r.finish() })
 	r.Sandbox = gatewaytest.Start(t, cfg.Net)
-	return r, r.Connect(r.Conn, 0)
+	return r, r.Connect(r.Conn)
 }
 
 // finish closes the network, and returns all that it said to people.

@@ -125,7 +125,7 @@ func (n *Network) Inside() (files map[string][]byte, env []string) {
 
 // Connect takes over conn, whose other end is with gateway.Serve, and returns once the policy is
 // enforced and everything is served. The command must not start if it fails (promise 2).
-func (n *Network) Connect(conn *wire.Conn, _ int) error {
+func (n *Network) Connect(conn *wire.Conn) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.conn = conn

@@ -114,6 +114,28 @@ func TestReloadCutsOnlyWhatIsNoLongerAllowed(t *testing.T) {
 	})
 }
 
+func TestDeniedNameInsideAWideRule(t *testing.T) {
+	bothModes(t, func(t *testing.T, mode policy.NetMode) {
+		r := start(t, config(t, mode, "*:2222,7001", "udp://*:7001", "!site.test:2222"))
+		r.lookup("site.test", dns.TypeA)
+		r.refuses("tcp 203.0.113.10:2222")
+		r.reaches("tcp 203.0.113.11:2222")
+		live := r.reaches("tcp 203.0.113.10:7001")
+
+		must(t, r.Reload(config(t, mode, "*:2222,7001", "udp://*:7001", "!site.test")))
+		far := lab.Watch(t)
+		r.refuses("tcp 203.0.113.10:7001", "udp 203.0.113.10:7001")
+		if echo(live) == nil || far.Packets(lab.Site) > 1 { // the reset of the live flow
+			t.Errorf("the denied name's address is still reached: %d packets", far.Packets(lab.Site))
+		}
+		r.reaches("tcp 203.0.113.11:7001")
+
+		r.lookup("neighbour.test", dns.TypeA) // an allowed name on the same address
+		r.reaches("tcp 203.0.113.10:7001")
+		r.says("denied by rule site.test:2222")
+	})
+}
+
 func TestReloadThatNeedsARestartChangesNothing(t *testing.T) {
 	r := start(t, config(t, policy.NetRelay, "203.0.113.10:7001"))
 	r.listenInside("127.0.0.1:7005")
