@@ -215,7 +215,7 @@ func TestRootSeesEveryonesRunsAndUsersOnlyTheirOwn(t *testing.T) {
 	root, user, sudo := box.NewAs(t, box.Root), box.New(t), box.NewAs(t, box.Sudo)
 	roots := startNamedShell(root)
 	user.Run("stop", runName()).Misuse("no run is named")
-	users := user.StartSh("--name "+runName(), "echo ready; sleep 1000 # \x1b[2J\nforged")
+	users := user.StartSh("--name "+runName(), "echo ready; sleep 1000 # \x1b[2J\u009b2J😀\nforged")
 	users.WaitFor("ready")
 
 	for b, want := range map[*box.Box]int{root: 2, sudo: 2, user: 1} {
@@ -225,6 +225,9 @@ func TestRootSeesEveryonesRunsAndUsersOnlyTheirOwn(t *testing.T) {
 	}
 	if table := root.Run("ps").Shows("forged").Stdout; strings.Contains(table, "\x1b") || strings.Contains(table, "\nforged") {
 		t.Errorf("ps printed a user's text raw: %q", table)
+	}
+	if text := root.Run("ps", "--json").Shows(`\u009b2J\ud83d\ude00`).Stdout; strings.Contains(text, "\u009b") {
+		t.Errorf("ps --json printed a user's text raw: %q", text)
 	}
 	theirs := fmt.Sprintf("%d/%s", user.UID, runName())
 	root.Run("stop", runName()).Misuse("several", "0/"+runName(), theirs)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 
@@ -34,7 +35,7 @@ FLOWS is open/total. UP and DOWN are the bytes sent and received.`,
 				return fmt.Errorf("ps takes no argument, but got %q; it lists all named runs", args[0])
 			}
 			if asJSON {
-				return json.NewEncoder(cmd.OutOrStdout()).Encode(control.List())
+				return printRunsAsJSON(cmd.OutOrStdout(), control.List())
 			}
 			return printRuns(cmd.OutOrStdout(), control.List())
 		},
@@ -90,6 +91,25 @@ func completeRunNames(_ *cobra.Command, args []string, _ string) (names []string
 		}
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// printRunsAsJSON writes only printable ASCII. JSON lets through controls that a
+// terminal obeys, and root may be reading another user's text.
+func printRunsAsJSON(out io.Writer, runs []control.Run) error {
+	text, err := json.Marshal(runs)
+	if err != nil {
+		return err
+	}
+	var ascii []byte
+	for _, unit := range utf16.Encode([]rune(string(text))) {
+		if unit <= '~' {
+			ascii = append(ascii, byte(unit))
+		} else {
+			ascii = fmt.Appendf(ascii, `\u%04x`, unit)
+		}
+	}
+	_, err = out.Write(append(ascii, '\n'))
+	return err
 }
 
 func printRuns(out io.Writer, runs []control.Run) error {
