@@ -114,7 +114,7 @@ func TestSecuredRefusesScratch(t *testing.T) {
 		private := b.Mkdir("private")
 		askSecured(t, b, workerTask{"code": "import os; os.symlink('" + private + "', 'job')", "scratch": "s"}).is(t, "", 0, "")
 		const write = "open('written', 'w'); print('ran')"
-		for scratch, cause := range map[string]string{"s/job": "symlink", "s/job/deeper": "symlink", b.Home: "home", "/": "home", "/tmp": "shared"} {
+		for scratch, cause := range map[string]string{"s/job": "symlink", "s/job/deeper": "symlink", lab.User().Home: "home", "/": "home", "/tmp": "shared"} {
 			askSecured(t, b, workerTask{"code": write, "scratch": scratch}).is(t, "", 125, cause)
 		}
 		askSecured(t, b, workerTask{"code": write, "scratch": private}, "--scratch=s").is(t, "", 125, "outside")

@@ -20,7 +20,7 @@ async def main() -> None:
     )
     async with EgressboxCodeExecutor(net_allow=["api.internal:443"], max_memory_mb=256) as executor:
         agents = [AssistantAgent("coder", model), CodeExecutorAgent("runner", executor)]
-        team = RoundRobinGroupChat(agents, TextMentionTermination("TERMINATE"))
+        team = RoundRobinGroupChat(agents, termination_condition=TextMentionTermination("TERMINATE"))
         for message in (await team.run(task="Add the numbers from 1 to 100.")).messages:
             print(f"{message.source}: {message.to_text()}")
 

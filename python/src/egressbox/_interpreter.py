@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import os
 import pwd
 import site
@@ -12,8 +13,10 @@ from pathlib import Path
 
 # The binary shows these in any case.
 _SYSTEM = [Path(name) for name in ("/usr", "/bin", "/lib", "/lib64")]
-# What Python uses of a prefix that also holds other things.
-_PREFIX_PARTS = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
+# What is shown of a prefix. The rest may be a project, or a pip.conf or .condarc with a token.
+_PARTS = ("pyvenv.cfg", "bin", "lib", "lib64", "include", "share", "ssl")
+# The same for a prefix that is a home or ~/.local.
+_PRIVATE_PARTS = ("pyvenv.cfg", "bin/python*", "lib/python3*", "lib/libpython3*")
 _MODULE_SUFFIXES = (".py", ".so", ".zip", ".egg")
 # How many directories without a module are searched to recognise a namespace package.
 _NAMESPACE_DEPTH = 2
@@ -48,13 +51,15 @@ class Interpreter:
         The installation stays read-only even under a writable grant, because the host runs it.
         Source trees there are left as granted.
         """
-        private = _private_directories()
-        shown = list(self.sites)
-        for prefix in self.prefixes:
-            if not _holds(prefix, [*private, *writable]):
-                shown.append(prefix)
+        private = _private_directories(os.path.expanduser("~"))
+        writable = [path.resolve() for path in writable]
+        shown = [path for path in self.sites if not path.parent.parent.is_symlink()]  # not lib again, as lib64
+        for prefix in set(self.prefixes):
+            if _within(prefix, writable) and not _holds(prefix, [*private, *writable]):
+                shown.append(prefix)  # all of it is visible already
             else:
-                shown += [prefix / part for part in _PREFIX_PARTS if not (prefix / part).is_symlink()]
+                parts = _PRIVATE_PARTS if _holds(prefix, private) else _PARTS
+                shown += [path for part in parts for path in prefix.glob(part) if not path.is_symlink()]
         for tree in [*self.search_path, *(tree for path in self.sites for tree in _editable_trees(path))]:
             if not _holds(tree, private) and not _within(tree, [*writable, *_SYSTEM]):
                 shown += _importable(tree)
@@ -88,15 +93,17 @@ def _prefixes(executable: Path) -> list[Path]:
     return [program.parent.parent for program in programs if program.parent.name == "bin"]
 
 
-def _private_directories() -> list[Path]:
-    """Return the directories that are never shown whole, nor any directory above them."""
-    homes = {os.path.expanduser("~"), *(user.pw_dir for user in pwd.getpwall())}
-    return [Path("/tmp"), Path("/home"), *(Path(home, part) for home in homes for part in ("", ".local"))]
+@functools.cache
+def _private_directories(own_home: str) -> list[Path]:
+    """Return the real paths of the directories that are never shown whole, nor any directory above them."""
+    homes = {own_home, *(user.pw_dir for user in pwd.getpwall())}
+    names = ["/tmp", "/home", *homes, *(f"{home}/.local" for home in homes)]
+    return [Path(os.path.realpath(name)) for name in names]
 
 
-def _holds(directory: Path, paths: Iterable[Path]) -> bool:
-    real = directory.resolve()
-    return any(Path(os.path.realpath(path)).is_relative_to(real) for path in paths)
+def _holds(directory: Path, real_paths: Iterable[Path]) -> bool:
+    parts = directory.resolve().parts
+    return any(path.parts[: len(parts)] == parts for path in real_paths)
 
 
 def _within(path: Path, directories: Iterable[Path]) -> bool:

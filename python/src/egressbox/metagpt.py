@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from metagpt.actions.run_code import RunCode
+from metagpt.const import CONFIG_ROOT, METAGPT_ROOT
 
 from ._result import explain
 from ._sandbox import Sandbox
@@ -59,7 +60,9 @@ def install(**settings: Unpack[Settings]) -> None:
     """
     if settings.get("timeout") is None:
         settings["timeout"] = _TIMEOUT
-    runner = _Runner(Sandbox(**settings)._with(quiet=True))
+    # These hold the model's API key, and the first usually lies in the working directory, which is visible.
+    configs = [METAGPT_ROOT / "config/config2.yaml", CONFIG_ROOT / "config2.yaml"]
+    runner = _Runner(Sandbox(**settings)._with(quiet=True, hide=[path for path in configs if path.exists()]))
     RunCode.run_text = staticmethod(runner.run_text)
     RunCode.run_script = staticmethod(runner.run_script)
 

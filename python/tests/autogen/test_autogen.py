@@ -39,7 +39,8 @@ def test_conversation(victim: Path) -> None:
         ]
     )
     runner = CodeExecutorAgent("runner", EgressboxCodeExecutor(net_allow=["api.internal:443"]))
-    team = RoundRobinGroupChat([AssistantAgent("coder", model), runner], TextMentionTermination("TERMINATE"))
+    agents = [AssistantAgent("coder", model), runner]
+    team = RoundRobinGroupChat(agents, termination_condition=TextMentionTermination("TERMINATE"))
     messages = asyncio.run(team.run(task="Ping the API.")).messages
 
     refused, contained, allowed = (message.to_text() for message in messages if message.source == "runner")
@@ -48,6 +49,12 @@ def test_conversation(victim: Path) -> None:
     assert "[]" in contained
     assert "untouched" not in contained
     assert allowed == "pong\n"
+
+
+def test_the_callers_directory_is_out_of_sight() -> None:
+    Path("settings.py").write_text("KEY = 1")
+    assert run(EgressboxCodeExecutor(), ("sh", f"test -e {Path.cwd()}/settings.py")).exit_code == 1
+    assert run(EgressboxCodeExecutor(fs_read="."), ("sh", f"test -e {Path.cwd()}/settings.py")).exit_code == 0
 
 
 def test_as_a_tool() -> None:

@@ -23,10 +23,10 @@ class ScriptedClient:
 
     def create(self, params: dict[str, Any]) -> SimpleNamespace:
         self.heard.append(params["messages"][-1]["content"])
-        return SimpleNamespace(text=next(self.replies), model="scripted")
+        return SimpleNamespace(choices=[SimpleNamespace(message=SimpleNamespace(content=next(self.replies)))])
 
     def message_retrieval(self, response: SimpleNamespace) -> list[str]:
-        return [response.text]
+        return [choice.message.content for choice in response.choices]
 
     def cost(self, response: SimpleNamespace) -> float:
         return 0

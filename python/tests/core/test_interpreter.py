@@ -55,6 +55,14 @@ def test_venv_stays_read_only_under_a_writable_grant(tmp_path: Path, where: str,
     assert not (site / "planted.pth").exists()
 
 
+def test_only_the_venv_of_a_project_is_shown(tmp_path: Path) -> None:
+    project = tmp_path / "project"
+    venv.create(project, symlinks=True)
+    private = [write(project / name) for name in (".env", "pip.conf", "notes")]
+    result = Sandbox(python=project / "bin/python").run(["sh", "-c", 'python -c "$0"', visible(project, *private)])
+    assert result.stdout == f"{[str(project)]}\n"
+
+
 def test_editable_installs_and_pythonpath(tmp_path: Path, victim: Path) -> None:
     venv.create(tmp_path / "venv", symlinks=True)
     site = tmp_path / "venv/lib" / VERSION / "site-packages"

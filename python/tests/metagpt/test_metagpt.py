@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 from metagpt.actions import RunCode
 from metagpt.actions.summarize_code import SummarizeCode
+from metagpt.const import METAGPT_ROOT
 from metagpt.context import Context
 from metagpt.environment import Environment
 from metagpt.provider.base_llm import BaseLLM
@@ -104,6 +105,15 @@ class Value:
 result = Value()
 """
     assert run_text(code) == ("a value", "")
+
+
+def test_the_api_key_is_hidden() -> None:
+    os.chdir(METAGPT_ROOT)
+    Path("notes").write_text("shown")
+    install()
+    assert run_text("result = open('notes').read()") == ("shown", "")
+    assert "api_key" in Path("config/config2.yaml").read_text()
+    assert run_text("result = open('config/config2.yaml').read()")[0] == ""
 
 
 def test_text_mode_tells_the_model_of_a_refusal() -> None:
