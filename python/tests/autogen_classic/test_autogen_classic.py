@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -73,7 +74,10 @@ def test_conversation(victim: Path) -> None:
         [("python", "# filename: ../escape.py\nprint(1)")],
     ],
 )
-def test_agrees_with_the_local_executor(blocks: list[tuple[str, str]], tmp_path: Path) -> None:
+def test_agrees_with_the_local_executor(
+    blocks: list[tuple[str, str]], tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)  # theirs runs `python`
     seen = []
     for kind in (LocalCommandLineCodeExecutor, EgressboxCodeExecutor):
         work = tmp_path / "work"

@@ -52,9 +52,7 @@ def test_from_git(source: str, checkout: Path, tmp_path: Path) -> None:
 
 
 def test_from_an_sdist_by_way_of_a_wheel(checkout: Path, tmp_path: Path) -> None:
-    output_of(*PIP, "install", "--target", tmp_path / "tools", "hatchling", **OFFLINE)
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "sdist", "-d", tmp_path]
-    output_of(*build, cwd=checkout / "python", PYTHONPATH=str(tmp_path / "tools"))
+    output_of(sys.executable, "-m", "hatchling", "build", "-t", "sdist", "-d", tmp_path, cwd=checkout / "python")
     (sdist,) = tmp_path.glob("*.tar.gz")
     output_of(*PIP, "wheel", "-w", tmp_path, sdist, **OFFLINE)
     (wheel,) = tmp_path.glob("*.whl")
