@@ -86,15 +86,14 @@ func (c cgroup) enable(controller string) error {
 	if !lists("cgroup.controllers") {
 		return fmt.Errorf("%s was not given it", c.dir)
 	}
-	if lists("cgroup.subtree_control") {
-		return nil
-	}
 	// Only the machine's root cgroup, which has no type, may keep its processes.
-	if _, err := c.read("cgroup.type"); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := c.read("cgroup.type"); !errors.Is(err, fs.ErrNotExist) && !lists("cgroup.subtree_control") {
 		if err := c.vacate(); err != nil {
 			return err
 		}
 	}
+	// Write even if it is listed. Another run's write lists it before the children have
+	// its files, and ours waits for that one to finish.
 	return c.write("cgroup.subtree_control", "+"+controller)
 }
 
