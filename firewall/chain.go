@@ -57,7 +57,7 @@ func (c *conn) addChains(b []byte, table *nftables.Table, chains ...*chain) (err
 		b = appendText(appendText(b, unix.NFTA_CHAIN_TABLE, table.Name), unix.NFTA_CHAIN_NAME, ch.name)
 		if ch.kind != "" {
 			hook := appendAttr(nil, unix.NFTA_HOOK_HOOKNUM, be32(uint32(ch.hook)))
-			hook = appendAttr(hook, unix.NFTA_HOOK_PRIORITY, be32(uint32(ch.priority))) //nolint:gosec // signed on the wire too
+			hook = appendAttr(hook, unix.NFTA_HOOK_PRIORITY, be32(uint32(ch.priority)))
 			b = appendAttr(b, unix.NLA_F_NESTED|unix.NFTA_CHAIN_HOOK, hook)
 			b = appendText(appendAttr(b, unix.NFTA_CHAIN_POLICY, be32(uint32(ch.policy))), unix.NFTA_CHAIN_TYPE, string(ch.kind))
 		}

@@ -113,13 +113,13 @@ func appendHeader(b []byte, kind, flags uint16, family nftables.TableFamily, res
 
 // endMessage sets the length of the message that b is.
 func endMessage(b []byte) []byte {
-	binary.NativeEndian.PutUint32(b, uint32(len(b))) //nolint:gosec // under maxTransaction
+	binary.NativeEndian.PutUint32(b, uint32(len(b)))
 	return b
 }
 
 // appendAttr appends an attribute. With no data it starts a nest, which endNest ends.
 func appendAttr(b []byte, kind uint16, data []byte) []byte {
-	b = binary.NativeEndian.AppendUint16(b, uint16(unix.NLA_HDRLEN+len(data))) //nolint:gosec // a name, a key or an expression
+	b = binary.NativeEndian.AppendUint16(b, uint16(unix.NLA_HDRLEN+len(data)))
 	b = append(binary.NativeEndian.AppendUint16(b, kind), data...)
 	return append(b, make([]byte, -len(data)&3)...)
 }
@@ -130,7 +130,7 @@ func appendText(b []byte, kind uint16, text string) []byte {
 
 // endNest sets the length of the attribute that b is.
 func endNest(b []byte) {
-	binary.NativeEndian.PutUint16(b, uint16(len(b))) //nolint:gosec // under maxList
+	binary.NativeEndian.PutUint16(b, uint16(len(b)))
 }
 
 func be32(v uint32) []byte { return binary.BigEndian.AppendUint32(nil, v) }

@@ -73,7 +73,7 @@ func header(base expr.PayloadBase, offset, size uint32) expr.Any {
 func masked(load expr.Any, mask []byte, op expr.CmpOp, want []byte) clause {
 	return clause{
 		load,
-		&expr.Bitwise{SourceRegister: reg, DestRegister: reg, Len: uint32(len(mask)), Mask: mask, Xor: make([]byte, len(mask))}, //nolint:gosec // at most 16
+		&expr.Bitwise{SourceRegister: reg, DestRegister: reg, Len: uint32(len(mask)), Mask: mask, Xor: make([]byte, len(mask))},
 		&expr.Cmp{Op: op, Register: reg, Data: want},
 	}
 }
@@ -124,7 +124,7 @@ func tcpFlag(flag, want byte) clause {
 
 // arrivedOn: iif == INDEX, or !=
 func arrivedOn(op expr.CmpOp, index int) clause {
-	return compare(meta(expr.MetaKeyIIF), op, native32(uint32(index))...) //nolint:gosec // an interface index
+	return compare(meta(expr.MetaKeyIIF), op, native32(uint32(index))...)
 }
 
 // stateIn: ct state BITS

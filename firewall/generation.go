@@ -51,7 +51,7 @@ func (g *generation) create(spans []policy.Span) error {
 	add := func(name string, set nftables.Set) *nftables.Set {
 		g.sets = append(g.sets, &set)
 		set.Table, set.Name = g.table, name+"_"+strconv.FormatUint(uint64(g.number), 10)
-		set.ID = uint32(len(g.sets)) //nolint:gosec // seven at most
+		set.ID = uint32(len(g.sets))
 		err = errors.Join(err, g.conn.AddSet(&set, nil))
 		return &set
 	}
@@ -145,7 +145,7 @@ func (g *generation) profile(l *loader, ports policy.Ports) uint32 {
 		l.err = fmt.Errorf("more than %d port ranges in different combinations; use fewer distinct port lists", maxPortRanges)
 		return 0
 	}
-	profile := uint32(len(g.profiles) + 1) //nolint:gosec // capped above
+	profile := uint32(len(g.profiles) + 1)
 	g.profiles[string(g.key)] = profile
 	g.addPorts(l, profile, policy.TCP, ports.TCP)
 	g.addPorts(l, profile, policy.UDP, ports.UDP)

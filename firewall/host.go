@@ -80,7 +80,7 @@ func (h *Host) Masquerade(index int, sources []netip.Addr) error {
 	}
 	guard.add(forwarded(), accept())
 	for i, f := range families {
-		h.own[i] = &nftables.Set{Table: h.table, Name: "own" + f.name, ID: uint32(i + 1), KeyType: addressType(i)} //nolint:gosec // 1 or 2
+		h.own[i] = &nftables.Set{Table: h.table, Name: "own" + f.name, ID: uint32(i + 1), KeyType: addressType(i)}
 		if err := h.conn.AddSet(h.own[i], nil); err != nil {
 			return err
 		}

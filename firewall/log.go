@@ -131,7 +131,7 @@ func (l *Log) countLost(fd int) {
 	var info [unix.SK_MEMINFO_VARS]uint32
 	size := uint32(unsafe.Sizeof(info))
 	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
-		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0) //nolint:gosec // x/sys has no wrapper
+		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
 	if dropped := info[unix.SK_MEMINFO_DROPS]; errno == 0 && dropped != l.dropped {
 		l.lost(int64(dropped - l.dropped))
 		l.dropped = dropped

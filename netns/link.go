@@ -90,7 +90,7 @@ func (l *Links) AddVeth(v Veth) (*Link, error) {
 			NumTxQueues: 1, NumRxQueues: 1, TxQLen: -1,
 		},
 		PeerName: v.PeerName, PeerHardwareAddr: mac, PeerTxQLen: -1,
-		PeerNamespace: netlink.NsFd(v.PeerNamespace.Fd()), //nolint:gosec // a descriptor fits
+		PeerNamespace: netlink.NsFd(v.PeerNamespace.Fd()),
 	}
 	if err := l.handle.LinkAdd(veth); err != nil {
 		return nil, step(err, "create the veth pair", v.Name)

@@ -86,7 +86,7 @@ func TestKernelAgreesWithTheGate(t *testing.T) {
 	r := newRig(t)
 	outcomes := map[bool]int{}
 	for seed := range uint64(25) {
-		w := world{rand.New(rand.NewPCG(seed, 0))} //nolint:gosec // seeded on purpose
+		w := world{rand.New(rand.NewPCG(seed, 0))}
 		p, described := w.policy(t)
 		must(t, r.client.Replace(p.Spans(), nil))
 		g := gate.New(p, kernel{r.client})

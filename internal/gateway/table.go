@@ -40,7 +40,7 @@ func packSpans(spans []policy.Span) []byte {
 		b[flags] |= packedPorts
 		previous = span.Ports
 		for _, ranges := range [...][]policy.PortRange{span.Ports.TCP, span.Ports.UDP} {
-			b = binary.BigEndian.AppendUint32(b, uint32(len(ranges))) //nolint:gosec // disjoint ranges of 16-bit ports
+			b = binary.BigEndian.AppendUint32(b, uint32(len(ranges)))
 			for _, r := range ranges {
 				b = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(b, r.First), r.Last)
 			}

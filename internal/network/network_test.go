@@ -104,7 +104,10 @@ func TestReloadCutsOnlyWhatIsNoLongerAllowed(t *testing.T) {
 			}
 		}
 		select {
-		case <-ended:
+		case err := <-ended:
+			if err == nil {
+				t.Error("the far side got data")
+			}
 		case <-time.After(lab.Patience):
 			t.Error("the far side was not told")
 		}

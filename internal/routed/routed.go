@@ -112,7 +112,7 @@ func (u *Uplink) allot(ns *os.File) ([]netip.Addr, error) {
 	for _, pool := range pools {
 		size := 1 << (pool.Addr().BitLen() - pool.Bits())
 		for range triesPerPool {
-			offset := 1 + rand.IntN(size-2) //nolint:gosec // nothing secret
+			offset := 1 + rand.IntN(size-2)
 			addrs := []netip.Addr{nth(pool, offset)}
 			if u.links.RouteBits(addrs[0]) >= catchAllBits {
 				continue
