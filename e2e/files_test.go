@@ -74,6 +74,8 @@ func TestGrants(t *testing.T) {
 			}
 		}
 		b.Outside("ls -A").Prints("new\n")
+		b.Refused("--rw .:/work --ro new", "touch /work/new/file")
+		b.Sh("--ro /home --ro /dev", "touch ~/file /dev/shm/file > /dev/null").Prints("")
 	})
 }
 
@@ -85,7 +87,7 @@ func TestBadPathsRunNothing(t *testing.T) {
 		"--ro missing": "missing", "--rw missing": "missing", "--hide missing": "missing", "--workdir missing": "missing",
 		"--workdir file": "file", "--scratch file/x": "file/x", "--scratch /usr/new": "/usr/new", "--overlay file": "file",
 		"--ro /": "--ro /", "--rw /proc/1": "/proc", "--ro fifo": "--rw", "--ro . --rw .": "keep one",
-		"--rw . --ro file:" + b.Path("absent"): "would have to be created", "--user no-such-user": "no-such-user", "--user 0": "only root",
+		"--rw . --ro file:" + b.Path("absent"): "would have to be created", "--user no-such-user": "no-such-user", "--hide /proc/cpuinfo": "/proc", "--audit /dev/fd/5": "descriptor 5", "--user 0": "only root",
 	} {
 		b.Sh(flags, "echo ran").Misuse(names)
 	}
@@ -115,6 +117,7 @@ func TestEnvFilesAreHidden(t *testing.T) {
 			b.Sh(grant, "cat .env").Exits(1).Says("hidden", "--ro .env")
 			b.Sh(grant+" --ro .env", "cat .env").Prints("KEY=secret\n")
 		}
+		b.Refused("--ro . --scratch out", "cat ../.env")
 		// An editor saves by renaming a new file into place.
 		p := b.StartSh("", "echo ready; read _; cat .env")
 		p.WaitFor("ready\n")
@@ -199,6 +202,7 @@ func TestSpecialWorkingDirectories(t *testing.T) {
 			b.Own(file.Name())
 		}
 		b.Run("--", "sh", names[0]).Prints(names[0] + "\n")
+		b.Refused("", "cat "+names[1])
 	})
 }
 

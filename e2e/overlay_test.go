@@ -46,4 +46,6 @@ func TestOverlayIsBounded(t *testing.T) {
 	b.Sh("--overlay . --tmp-size 1M", "head -c 2000000 /dev/zero > big").Exits(1).Says("--tmp-size")
 	b.Sh("--overlay . --tmp-size 1M --overlay-save ../review", "truncate -s 50M sparse; echo x > z").Exits(125).Says("--tmp-size")
 	b.Outside("ls ../review").Prints("z\n")
+	b.Sh("--overlay . --overlay-save ../deep", "mkdir -p $(printf 'd/%.0s' $(seq 500)); echo x > z").Exits(125).Says("too deeply")
+	b.Outside("cat ../deep/z").Prints("x\n")
 }

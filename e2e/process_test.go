@@ -46,7 +46,7 @@ func TestOnlyTheStandardDescriptorsPass(t *testing.T) {
 		cmd := b.Command(box.Binary(), "--allow", "api.internal", "--pids", "9", "--", "sh", "-c", "ls /proc/$$/fd")
 		cmd.ExtraFiles = []*os.File{root, root, root, root, root, root}
 		b.RunCmd(cmd).Prints("0\n1\n2\n")
-		b.Outside(box.Binary() + " -- echo ran < / 2>&1 || echo $?").Shows("is a directory", "125")
+		b.Outside(box.Binary()+" -- echo ran < / 2>&1 || echo $?").Shows("is a directory", "125")
 	})
 }
 
@@ -85,10 +85,11 @@ func TestUnreadInputStaysWithTheCaller(t *testing.T) {
 		b.Outside(source + " while read n; do " + run + "echo $n; done").Prints("1\n2\n3\n")
 		b.Outside(source + " { " + run + "sh -c 'read first'; cat; }").Prints("2\n3\n")
 	}
+	b.Outside("exec < lines; read first; " + run + "sh -c 'cat > /dev/null; printf 1234567 > /dev/stdin'; cat").Prints("2\n3\n")
 	b.Outside("seq 300000 > big; cat big | " + run + "cat | cmp - big; " + run + "cat < big | cmp - big")
 	b.Outside(run + "yes | head -n 1").Prints("y\n").Silent()
 	b.Outside(run + "sh -c 'for i in 1 2 3; do echo o$i; echo e$i >&2; done' 2>&1").Prints("o1\ne1\no2\ne2\no3\ne3\n")
-	b.Outside(run + "echo lost 2>&1 > /dev/full || echo $?").Shows("no space left", "125")
+	b.Outside(run+"echo lost 2>&1 > /dev/full || echo $?").Shows("no space left", "125")
 }
 
 func TestTimeoutOutlastsAStalledReader(t *testing.T) {

@@ -22,7 +22,8 @@ echo 'print("mine")' > lib/$v/mine.py`)
 func TestToolchainsUnderAPrivateHome(t *testing.T) {
 	box.Each(t, func(t *testing.T, b *box.Box) {
 		b.Need("python3")
-		secrets := []string{b.Write("../.ssh/key", "secret"), b.Write("../.local/share/keyring", "secret"), b.Write("../conda/.condarc", "secret")}
+		secrets := []string{b.Write("../.ssh/key", "secret"), b.Write("../.local/share/keyring", "secret"), b.Write("../conda/.condarc", "secret"),
+			b.Write("../conda/envs/e/pip.conf", "secret"), b.Write("../.pyenv/versions/3/pip.conf", "secret")}
 		installPython(b, "../.pyenv/versions/3")
 		b.Write("../.pyenv/shims/python3", "#!/usr/bin/env bash\nexec "+b.Home+"/.pyenv/versions/$(cat "+b.Home+"/.python-version)/bin/python3 \"$@\"\n")
 		b.Write("../.python-version", "3\n")
@@ -108,6 +109,9 @@ func TestCertificateVariablesKeepTheirFiles(t *testing.T) {
 	b.Outside("ln -s real.pem ../.certs/ca.pem")
 	b.With("CURL_CA_BUNDLE="+filepath.Dir(bundle)+"/ca.pem").
 		Sh("--allow api.internal", box.Curl+`https://api.internal/ping; ls $(dirname $CURL_CA_BUNDLE)`).Prints("pong\nca.pem\nreal.pem\n")
+	b.Write("../.certs/private/other", "secret")
+	b.Write("../.certs/site.key", "secret")
+	b.With("SSL_CERT_DIR="+filepath.Dir(bundle)).Sh("", "ls $SSL_CERT_DIR").Prints("ca.pem\nreal.pem\n")
 	const dangling = "find /etc/ssl/certs/ -xtype l | sort"
 	b.Sh("", dangling).Prints(b.Outside(dangling).Stdout)
 }

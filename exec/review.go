@@ -31,7 +31,7 @@ type review struct {
 }
 
 func newReview(name string, set *grants.Set) (*review, error) {
-	path, err := set.Resolve(name)
+	path, err := set.ResolveToWrite(name)
 	switch {
 	case err == nil:
 		return nil, errors.New("already exists; name a new directory")

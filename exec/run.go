@@ -34,6 +34,8 @@ type Exit struct {
 	Hints   []string
 	Hits    []Hit
 	Changes []Change
+	// Abandoned is set if output was dropped after Kill, because its reader had stalled.
+	Abandoned bool
 }
 
 // Start runs the command, after writing files in the sandbox's private directories.
@@ -79,7 +81,9 @@ func (p *Process) Wait() (Exit, error) {
 	for _, change := range last.Changes {
 		exit.Changes = append(exit.Changes, Change{Path: string(change.Path), Kind: change.Kind})
 	}
-	return exit, errors.Join(err, p.streams.Finish(p.abandon), p.review.save(last.Changes, p.files[pid1.FilePrivate], p.tmpSize))
+	var outputErr error
+	exit.Abandoned, outputErr = p.streams.Finish(p.abandon)
+	return exit, errors.Join(err, outputErr, p.review.save(last.Changes, p.files[pid1.FilePrivate], p.tmpSize))
 }
 
 func (p *Process) lastReport() (pid1.Exit, error) {
@@ -92,6 +96,9 @@ func (p *Process) lastReport() (pid1.Exit, error) {
 				return *report.Exit, report.Err
 			}
 			return *report.Exit, nil
+		case report.Listing:
+			p.ended.Store(true)
+			continue
 		case report.Stopped:
 			p.commandStopped()
 			continue
@@ -151,6 +158,9 @@ func (p *Process) send(signal syscall.Signal, target pid1.Target) {
 	// If init is gone, so is the command, and Wait says so.
 	_ = p.control.Send(pid1.Request{Signal: signal, Target: target})
 }
+
+// Ended reports whether the command's whole tree is dead.
+func (p *Process) Ended() bool { return p.ended.Load() }
 
 // Kill ends the command's whole tree.
 func (p *Process) Kill() {

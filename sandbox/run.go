@@ -74,22 +74,25 @@ func (s *Sandbox) supervise(timeout time.Duration) (exec.Exit, error) {
 		defer timer.Stop()
 		expired = timer.C
 	}
-	ended, timedOut := make(chan struct{}), make(chan bool)
+	var due, interrupted bool
+	ended, watched := make(chan struct{}), make(chan struct{})
 	go func() {
-		late := false
+		defer close(watched)
 		select {
 		case <-expired:
-			late = true
+			due, interrupted = true, !s.process.Ended()
 			s.Kill()
-		case <-s.recorder.Failed(): // the recorder's Close tells why
+		case <-s.recorder.Failed(): //nolint:errcheck // the recorder's Close returns it
 			s.Kill()
 		case <-ended:
 		}
-		timedOut <- late
 	}()
 	exit, err := s.process.Wait()
 	close(ended)
-	if <-timedOut {
+	if <-watched; exit.Abandoned {
+		s.recorder.Notice("abandoned", "the rest of the command's output was dropped, as nothing was reading it")
+	}
+	if interrupted || due && exit.Abandoned {
 		hit := exec.Hit{Limit: "timeout", Fatal: true, Message: fmt.Sprintf("timeout: the run was ended after %v (--timeout)", timeout)}
 		exit.Code, exit.Hits = statusTimeout, append([]exec.Hit{hit}, exit.Hits...)
 	}

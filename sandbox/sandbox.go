@@ -20,6 +20,7 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -101,6 +102,9 @@ func New(cfg *policy.Config, opts Options) (*Sandbox, error) {
 	}
 	if err != nil {
 		_ = s.Close() // err is the cause
+		if errors.Is(err, fs.ErrPermission) && privilege.Sudo() {
+			err = fmt.Errorf("%w (under sudo, paths are opened as the invoker, uid %d; unset SUDO_UID to act as root)", err, os.Geteuid())
+		}
 		return nil, err
 	}
 	return s, nil

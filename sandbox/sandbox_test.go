@@ -114,7 +114,7 @@ func TestNothingIsLeftInTheProcess(t *testing.T) {
 		return len(open)
 	}
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // finalizers would hide a leak
-	cycle() // fills what is cached for the life of the process
+	cycle()                                          // fills what is cached for the life of the process
 	files, goroutines := descriptors(), runtime.NumGoroutine()
 	for range 10 {
 		cycle()

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/internal/hostfs"
 	"github.com/egressbox/egressbox/sandbox"
 )
 
@@ -19,16 +20,14 @@ func openResult(fd int) (*resultFile, error) {
 	if fd == -1 {
 		return nil, nil
 	}
-	// The runtime's own descriptors are close-on-exec; an inherited one is not.
-	inherited, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-	mode, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
-	if err != nil || inherited&unix.FD_CLOEXEC != 0 || mode&unix.O_ACCMODE == unix.O_RDONLY {
-		return nil, fmt.Errorf("--result-fd %d: not open for writing; redirect it, as in %[1]d>result.json", fd)
+	file, err := hostfs.Inherited(fd)
+	if err != nil {
+		return nil, fmt.Errorf("--result-fd: %w", err)
 	}
 	if fd > unix.Stderr {
-		unix.CloseOnExec(fd)
+		_ = unix.Close(fd) // or init would inherit it, and delay the reader's end of file
 	}
-	return &resultFile{os.NewFile(uintptr(fd), "result")}, nil
+	return &resultFile{file}, nil
 }
 
 // endWithReader kills the command if the program that waits for the result dies.

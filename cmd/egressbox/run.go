@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -16,11 +17,12 @@ import (
 // maxChangesShown keeps a build's thousands of files off the terminal.
 const maxChangesShown = 200
 
-// forwarded are the signals that the command gets in egressbox's place.
-var forwarded = []os.Signal{
-	syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2,
-	syscall.SIGALRM, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGCONT,
-}
+// The command gets these signals in egressbox's place. One of the first kind
+// that comes before it has started keeps it from starting.
+var (
+	endingSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
+	otherSignals  = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGCONT}
+)
 
 func init() { subcommands = append(subcommands, newRunCommand) }
 
@@ -83,7 +85,7 @@ func runReloadable(cfg *policy.Config, load func() (*policy.Config, error), opts
 		defer close(caught)
 		// A closed stderr must not end the run before its command.
 		signal.Ignore(syscall.SIGPIPE)
-		for _, s := range forwarded {
+		for _, s := range slices.Concat(endingSignals, otherSignals) {
 			if !signal.Ignored(s) { // as under nohup
 				signal.Notify(signals, s)
 			}
@@ -98,7 +100,11 @@ func runReloadable(cfg *policy.Config, load func() (*policy.Config, error), opts
 	if err != nil {
 		return sandbox.Result{}, err
 	}
-	<-caught
+	for <-caught; len(signals) > 0; {
+		if s := <-signals; slices.Contains(endingSignals, s) {
+			return sandbox.Result{ExitCode: 128 + int(s.(syscall.Signal))}, box.Close()
+		}
+	}
 	if err := box.Start(sandbox.Command{Args: cfg.Command}); err != nil {
 		return sandbox.Result{}, errors.Join(err, box.Close())
 	}

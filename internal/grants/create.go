@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -15,7 +14,7 @@ import (
 
 // makeScratch creates the scratch directory if need be, and returns its path.
 func (s *Set) makeScratch(name string, direct bool) (string, error) {
-	path, err := s.Resolve(name)
+	path, err := s.ResolveToWrite(name)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", err
 	}
@@ -39,18 +38,19 @@ func (s *Set) makeScratch(name string, direct bool) (string, error) {
 }
 
 // OpenLog opens a file for appending, creating it if need be, and returns its
-// resolved path too. The path is empty for a descriptor named through /dev/fd.
+// resolved path too. The name may be a descriptor's, such as /dev/fd/3.
 func (s *Set) OpenLog(name string) (*os.File, string, error) {
 	// O_NONBLOCK makes a FIFO without a reader an error instead of a hang.
 	const flags = os.O_WRONLY | os.O_APPEND | unix.O_NONBLOCK | unix.O_NOCTTY
 	if fd, ok := ownDescriptor(name); ok {
-		copied, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 3)
+		file, err := hostfs.Inherited(fd)
 		if err != nil {
-			return nil, "", fmt.Errorf("%s: %w", name, err)
+			return nil, "", err
 		}
-		return os.NewFile(uintptr(copied), name), "", nil
+		path, _ := hostfs.Resolve(name) // a pipe leads nowhere
+		return file, path.Real, nil
 	}
-	path, err := s.Resolve(name)
+	path, err := s.ResolveToWrite(name)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, "", err
 	}
@@ -69,7 +69,7 @@ func (s *Set) OpenLog(name string) (*os.File, string, error) {
 }
 
 // ownDescriptor returns the descriptor that a name such as /dev/fd/3 stands for.
-func ownDescriptor(name string) (fd uintptr, ok bool) {
+func ownDescriptor(name string) (fd int, ok bool) {
 	switch name {
 	case "/dev/stdout":
 		return 1, true
@@ -82,28 +82,4 @@ func ownDescriptor(name string) (fd uintptr, ok bool) {
 		}
 	}
 	return 0, false
-}
-
-// checkOwned refuses a path that another user planted, or that lies under
-// something planted. Root may pass through the directories of any owner.
-func checkOwned(path string) error {
-	err := checkPlanted(path)
-	for os.Geteuid() != 0 && err == nil && path != "/" {
-		path = filepath.Dir(path)
-		err = checkPlanted(path)
-	}
-	return err
-}
-
-// checkPlanted refuses an entry of a sticky directory that belongs to neither
-// the caller, root nor the directory's owner.
-func checkPlanted(path string) error {
-	var entry, dir unix.Stat_t
-	if unix.Lstat(path, &entry) != nil || unix.Lstat(filepath.Dir(path), &dir) != nil || dir.Mode&unix.S_ISVTX == 0 {
-		return nil
-	}
-	if entry.Uid == 0 || entry.Uid == dir.Uid || int(entry.Uid) == os.Geteuid() {
-		return nil
-	}
-	return fmt.Errorf("%s belongs to another user (uid %d) in a shared directory; remove it, or name a path of your own", path, entry.Uid)
 }

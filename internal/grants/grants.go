@@ -86,26 +86,14 @@ func (s *Set) CanWrite(path string) bool {
 	return slices.ContainsFunc(s.writable, func(root string) bool { return hostfs.Within(path, root) })
 }
 
-// Resolve is hostfs.Resolve, but refuses a symlink that lies under a writable
-// grant, or that another user put in a sticky directory.
-func (s *Set) Resolve(name string) (hostfs.Path, error) {
-	path, err := hostfs.Resolve(name)
-	for _, link := range path.Links {
-		if s.CanWrite(link.Path) {
-			return path, fmt.Errorf("%s is a symlink under a writable grant, so sandboxed code could have made it; name its target instead", link.Path)
-		}
-		if err := checkPlanted(link.Path); err != nil {
-			return path, err
-		}
-	}
-	return path, err
-}
-
 func (s *Set) grant(flag, name, dest string) (Grant, error) {
 	grant := Grant{Flag: flag + " " + name}
 	var info fs.FileInfo
 	var err error
-	if grant.Path, err = s.Resolve(name); err == nil {
+	resolve := map[string]func(string) (hostfs.Path, error){
+		"--ro": s.ResolveToShow, "--overlay": s.ResolveToShow, "--rw": s.ResolveToWrite, "--scratch": s.ResolveToWrite, "--hide": s.Resolve,
+	}[flag]
+	if grant.Path, err = resolve(name); err == nil {
 		info, err = os.Lstat(grant.Real)
 	}
 	switch {
@@ -120,14 +108,4 @@ func (s *Set) grant(flag, name, dest string) (Grant, error) {
 		grant.Dest, err = filepath.Abs(dest)
 	}
 	return grant, err
-}
-
-// Source vets the name of a file that the policy is read from, and returns its
-// resolved path. That may not exist: a pipe has none.
-func (s *Set) Source(name string) (string, error) {
-	path, err := s.Resolve(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	return path.Real, err
 }

@@ -28,9 +28,13 @@ const (
 	Deleted = "deleted"
 )
 
-// maxListSize bounds the memory that a command can make its list take: about
-// 100,000 ordinary paths.
-const maxListSize = 32 << 20
+const (
+	// maxListSize bounds the memory that a command can make its list take: about
+	// 100,000 ordinary paths.
+	maxListSize = 32 << 20
+	// maxDepth bounds the time: each path is opened from the top.
+	maxDepth = 64
+)
 
 // A Change is one path that differs from the host's.
 type Change struct {
@@ -45,22 +49,32 @@ type lister struct {
 	layer   rootfs.Layer
 	changes []Change
 	size    int
+	// err is the first thing that could not be listed.
+	err error
 }
 
 // List compares each layer with the host's directory. The command's tree must be dead.
+// With an error, it still returns all that it could list.
 func List(root rootfs.Root) ([]Change, error) {
 	l := &lister{private: int(root.Private.Fd())}
 	for _, l.layer = range root.Layers {
-		if err := l.walk(".", false); err != nil {
-			return nil, fmt.Errorf("list the changes to %s: %w", l.layer.Path, err)
-		}
+		l.walk(".", false)
 	}
 	slices.SortFunc(l.changes, func(a, b Change) int { return strings.Compare(string(a.Path), string(b.Path)) })
-	return l.changes, nil
+	return l.changes, l.err
 }
 
 // walk lists one directory. Under an opaque one, the host's entries are gone.
-func (l *lister) walk(dir string, opaque bool) error {
+func (l *lister) walk(dir string, opaque bool) {
+	if err := l.list(dir, opaque); err != nil && l.err == nil {
+		l.err = fmt.Errorf("the changes under %s are not listed or saved: %w", filepath.Join(l.layer.Path, dir), err)
+	}
+}
+
+func (l *lister) list(dir string, opaque bool) error {
+	if strings.Count(dir, "/") >= maxDepth {
+		return errors.New("the directories are nested too deeply")
+	}
 	upper, err := open(l.private, filepath.Join(l.layer.Upper, dir), unix.O_DIRECTORY)
 	if err != nil {
 		return err
@@ -114,7 +128,7 @@ func (l *lister) compare(path string, opaque bool) error {
 		l.add(Changed, path, after.mode)
 	}
 	if after.mode.IsDir() {
-		return l.walk(path, opaque)
+		l.walk(path, opaque)
 	}
 	if after.content != nil {
 		return after.content.Chmod(after.mode.Perm() | 0o444)

@@ -63,6 +63,9 @@ type planner struct {
 	accounts accounts
 	// hostDir is the working directory's path on the host, if it has one.
 	hostDir string
+	gitDirs int
+	// err is why something could not be protected or hidden.
+	err error
 }
 
 // New plans a sandbox. What the user asked for comes first; a default is added
@@ -82,11 +85,10 @@ func New(request Request) (Layout, error) {
 	p.addGenerated()
 	p.Layout.Env = env.list(needs.Env, request.Extra)
 
-	p.protectRepositories()
-	for _, path := range request.Protected {
-		p.protect(path)
+	p.protectAll()
+	if p.hideSecrets(needs.Secrets); p.err != nil {
+		return Layout{}, p.err
 	}
-	p.hideSecrets(needs.Secrets)
 	if err := p.separateMounts(); err != nil {
 		return Layout{}, err
 	}
@@ -150,7 +152,7 @@ func (p *planner) addToolchains(env variables) toolchain.Needs {
 	}, p.Programs)
 	slices.Sort(needs.Paths)
 	for _, path := range needs.Paths {
-		p.show(path, path)
+		p.show(path)
 	}
 	p.addLinks(needs.Links)
 	return needs
@@ -182,13 +184,13 @@ func (p *planner) putDefault(entry rootfs.Entry) {
 }
 
 // show adds a host path read-only at the same place, if that is free.
-func (p *planner) show(path, tree string) {
+func (p *planner) show(path string) {
 	if !p.free(path) {
 		return
 	}
 	if info, err := os.Lstat(path); err == nil {
 		if entry, ok := readOnly(path, path, info.Mode()); ok {
-			entry.Tree = wire.Text(tree)
+			entry.Tree = entry.Source
 			p.put(entry)
 		}
 	}
@@ -206,6 +208,11 @@ func readOnly(source, dest string, mode fs.FileMode) (rootfs.Entry, bool) {
 		return link(dest, target), err == nil
 	}
 	return entry, mode.IsDir() || mode.IsRegular()
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 func link(dest, target string) rootfs.Entry {

@@ -65,13 +65,13 @@ func (p *planner) addSystem() {
 	}
 
 	p.putDefault(rootfs.Entry{Kind: rootfs.Proc, Dest: "/proc", IsDir: true})
-	p.putDefault(rootfs.Entry{Kind: rootfs.Terminals, Dest: "/dev/pts", IsDir: true})
+	p.putOwn(rootfs.Entry{Kind: rootfs.Terminals, Dest: "/dev/pts", IsDir: true})
 	for _, name := range devices {
 		path := wire.Text("/dev/" + name)
-		p.putDefault(rootfs.Entry{Kind: rootfs.Device, Dest: path, Source: path})
+		p.putOwn(rootfs.Entry{Kind: rootfs.Device, Dest: path, Source: path})
 	}
 	for _, dir := range []wire.Text{"/tmp", "/dev/shm", home} {
-		p.putDefault(rootfs.Entry{Kind: rootfs.Private, Dest: dir, IsDir: true})
+		p.putOwn(rootfs.Entry{Kind: rootfs.Private, Dest: dir, IsDir: true})
 	}
 	p.putDefault(rootfs.Entry{Kind: rootfs.Dir, Dest: "/run", IsDir: true})
 	for dest, target := range map[string]string{
@@ -79,6 +79,13 @@ func (p *planner) addSystem() {
 		"/dev/stderr": "/proc/self/fd/2", "/dev/ptmx": "pts/ptmx",
 	} {
 		p.putDefault(link(dest, target))
+	}
+}
+
+// putOwn adds a default that a read-only grant of its parent does not displace.
+func (p *planner) putOwn(entry rootfs.Entry) {
+	if dest := string(entry.Dest); p.free(dest) || p.entries[dest] == nil && p.cover(dest).Kind == rootfs.View {
+		p.put(entry)
 	}
 }
 
@@ -109,9 +116,18 @@ func (p *planner) addCertificates(env variables) {
 				continue
 			}
 			seen = append(seen, name)
-			if path, err := p.Grants.Resolve(name); err == nil && !p.accounts.holdsHome(path.Real) {
-				p.show(path.Real, path.Real)
-				p.addLinks(path.Links)
+			path, err := p.Grants.Resolve(name)
+			if err != nil || p.accounts.holdsHome(path.Real) {
+				continue
+			}
+			p.addLinks(path.Links)
+			if dir := wire.Text(path.Real); !isDir(path.Real) {
+				p.show(path.Real)
+			} else if p.free(path.Real) {
+				// Keys are often kept beside the certificates, or in a directory below.
+				p.showEntries(&rootfs.Entry{Dest: dir, Source: dir, Tree: dir}, func(name string) bool {
+					return !strings.Contains(name, "key") && !isDir(filepath.Join(path.Real, name))
+				})
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package layout
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,8 +17,8 @@ import (
 // neverWorkdirs hold the host's configuration, sockets, processes and devices.
 var neverWorkdirs = []string{"/etc", "/run", "/proc", "/sys", "/dev"}
 
-// maxWords bounds the look at a command line, which may hold a whole program.
-const maxWords = 256
+// maxArgsExplained bounds the look at a long command line.
+const maxArgsExplained = 256
 
 func (p *planner) addWorkdir() error {
 	name := cmp.Or(p.Request.Workdir, p.Grants.Scratch, ".")
@@ -28,13 +29,13 @@ func (p *planner) addWorkdir() error {
 		}
 		return nil
 	}
-	path, err := p.Grants.Resolve(name)
+	path, err := p.Grants.ResolveToShow(name)
 	if err != nil {
 		return fmt.Errorf("working directory %s: %w; give --workdir a directory that exists", name, err)
 	}
 	dir := path.Real
-	if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
-		return fmt.Errorf("working directory %s: not a directory; give --workdir one", name)
+	if _, err := os.Lstat(dir + "/."); err != nil {
+		return fmt.Errorf("working directory %s: %w; give --workdir a directory that you can enter", dir, errors.Unwrap(err))
 	}
 	p.Layout.Workdir, p.hostDir = dir, dir
 	p.addLinks(path.Links)
@@ -77,12 +78,16 @@ func (p *planner) showHome(dir string) {
 	})
 }
 
-// showNamedFiles shows the regular files directly in dir that the command line names.
+// showNamedFiles shows the regular files directly in dir that an argument names.
+// A word inside one does not count: that may be the untrusted code itself.
 func (p *planner) showNamedFiles(dir string) {
-	for _, word := range words(p.Args) {
-		path := p.onHost(word)
+	for _, arg := range p.Args {
+		if option, value, ok := strings.Cut(arg, "="); ok && strings.HasPrefix(option, "-") {
+			arg = value
+		}
+		path := p.onHost(arg)
 		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && filepath.Dir(path) == dir {
-			p.show(path, path)
+			p.show(path)
 		}
 	}
 }
@@ -90,7 +95,7 @@ func (p *planner) showNamedFiles(dir string) {
 // explainAbsentArguments leaves a hint for an argument that names a host file
 // which the sandbox lacks.
 func (p *planner) explainAbsentArguments() {
-	for _, arg := range p.Args[:min(len(p.Args), maxWords)] {
+	for _, arg := range p.Args[:min(len(p.Args), maxArgsExplained)] {
 		if !strings.ContainsAny(arg, "./") {
 			continue
 		}
@@ -108,14 +113,4 @@ func (p *planner) onHost(name string) string {
 		return filepath.Clean(name)
 	}
 	return filepath.Join(p.hostDir, name)
-}
-
-// words returns the arguments, and the words of those that are shell commands
-// or options with a value.
-func words(args []string) []string {
-	all := slices.Clone(args)
-	for _, arg := range args {
-		all = append(all, strings.FieldsFunc(arg, func(r rune) bool { return strings.ContainsRune(" \t\n=;|&<>()'\"", r) })...)
-	}
-	return all[:min(len(all), len(args)+maxWords)]
 }

@@ -158,6 +158,9 @@ func (p *process) wait(command int) (*Exit, error) {
 			_ = p.terminal.Close()
 			var tmp unix.Statfs_t
 			exit.TmpFull = unix.Fstatfs(int(p.root.Private.Fd()), &tmp) == nil && (tmp.Bavail == 0 || tmp.Ffree == 0)
+			if len(p.root.Layers) > 0 {
+				_ = p.control.Send(Report{Listing: true})
+			}
 			exit.Changes, err = changes.List(p.root)
 			return exit, err
 		case pid != command:

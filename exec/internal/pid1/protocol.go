@@ -85,7 +85,9 @@ type Request struct {
 type Report struct {
 	Err     *wire.Error `json:",omitempty"`
 	Stopped bool        `json:",omitempty"`
-	Exit    *Exit       `json:",omitempty"`
+	// Listing is set when the tree is dead, and Exit waits for the overlays' changes.
+	Listing bool  `json:",omitempty"`
+	Exit    *Exit `json:",omitempty"`
 }
 
 // Exit says how the command ended. No process of its tree is left.

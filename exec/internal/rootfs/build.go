@@ -203,6 +203,9 @@ func (b *builder) mountFromHost(entry Entry) (int, error) {
 	case View, Overlay:
 		return b.overlay(entry, source)
 	case Writable:
+		if hostfs.Within(string(entry.Source), "/dev") { // such as /dev/dri
+			return Clone(source, "", unix.MOUNT_ATTR_NOSUID)
+		}
 		return Clone(source, "", inert)
 	case Device:
 		// Read-only protects the node's mode and owner; the device still takes writes.

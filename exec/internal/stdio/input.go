@@ -26,6 +26,7 @@ func feed(from *os.File, mode fs.FileMode, to *os.File, stop int) {
 		return
 	}
 	var buffer, pending []byte
+	taken := 0
 	if mode.IsRegular() {
 		// The write end is closed at the end of the file; a read end counts what is left.
 		kept, err := unix.Open("/proc/self/fd/"+strconv.Itoa(sink), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
@@ -33,7 +34,8 @@ func feed(from *os.File, mode fs.FileMode, to *os.File, stop int) {
 			defer func() {
 				_ = to.Close()
 				ready(-1, 0, stop)
-				_, _ = from.Seek(-int64(len(pending)+unread(kept)), io.SeekCurrent)
+				// The command can write to its own pipe, so the count is not to be trusted.
+				_, _ = from.Seek(-int64(min(taken, len(pending)+unread(kept))), io.SeekCurrent)
 				_ = unix.Close(kept)
 			}()
 		}
@@ -46,6 +48,7 @@ func feed(from *os.File, mode fs.FileMode, to *os.File, stop int) {
 		if n <= 0 && !again(err) {
 			return
 		}
+		taken += max(n, 0)
 		pending = writeAll(sink, buffer[:max(n, 0)], stop)
 	}
 }

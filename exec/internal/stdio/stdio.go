@@ -13,6 +13,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -29,6 +30,9 @@ const (
 	Pipe
 	Terminal
 )
+
+// lastCall lets a copy that is not stalled end, even if it was abandoned long ago.
+const lastCall = 100 * time.Millisecond
 
 // Streams are the three of one run.
 type Streams struct {
@@ -181,7 +185,7 @@ func (s *Streams) drain(out output) {
 
 // Finish, once the command's tree is dead, waits until its output is passed on
 // or abandon is closed, and restores the terminal.
-func (s *Streams) Finish(abandon <-chan struct{}) error {
+func (s *Streams) Finish(abandon <-chan struct{}) (abandoned bool, err error) {
 	_ = s.stopper.Close()
 	done := make(chan struct{})
 	go func() {
@@ -191,11 +195,16 @@ func (s *Streams) Finish(abandon <-chan struct{}) error {
 	select {
 	case <-done:
 	case <-abandon:
+		select {
+		case <-done:
+		case <-time.After(lastCall):
+			abandoned = true
+		}
 	}
 	s.Console.restore()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.failed
+	return abandoned, s.failed
 }
 
 // Close releases everything.

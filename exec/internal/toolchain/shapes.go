@@ -22,7 +22,7 @@ type shape struct {
 
 var (
 	// A venv may be made in the project's own directory, so it is never shown whole.
-	venvParts = []string{"pyvenv.cfg", "bin", "lib", "lib64", "include", "share", "etc", "src"}
+	venvParts = []string{"pyvenv.cfg", "bin", "lib", "lib64", "include", "share"}
 
 	shapes = []shape{
 		{marks: []string{"pyvenv.cfg"}, parts: venvParts, shared: []string{"pyvenv.cfg", "bin/python*", "lib/python3*"}},
@@ -37,7 +37,10 @@ var (
 	}
 
 	// secrets are where package managers keep tokens inside a toolchain.
-	secrets = []string{".condarc", "pip.conf", "etc/npmrc"}
+	secrets = []string{
+		".condarc", "condarc", "condarc.d", "conda-meta/state", "pip.conf", "etc/npmrc",
+		"envs/*/.condarc", "envs/*/conda-meta/state", "envs/*/pip.conf", "versions/*/pip.conf",
+	}
 )
 
 // recognise adds the toolchain at root, and reports whether there is one.
@@ -61,7 +64,7 @@ func (f *finder) recognise(root string, depth int) bool {
 		}
 	}
 	for _, secret := range secrets {
-		f.Secrets = append(f.Secrets, filepath.Join(root, secret))
+		f.Secrets = append(f.Secrets, match(root, secret)...)
 	}
 	switch shapes[i].marks[0] {
 	case "pyvenv.cfg":
@@ -86,7 +89,10 @@ func (f *finder) venvBase(venv string, depth int) {
 	f.program(venv+"/bin/python", false, depth+1)
 	for line := range strings.Lines(string(head(venv + "/pyvenv.cfg"))) {
 		if key, dir, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "home" && depth < maxDepth {
-			f.binDir(strings.TrimSpace(dir), depth+1)
+			// The line may be planted, and another project's venv is no base.
+			if bin, err := hostfs.Resolve(strings.TrimSpace(dir)); err == nil && match(filepath.Dir(bin.Real), "pyvenv.cfg") == nil {
+				f.binDir(strings.TrimSpace(dir), depth+1)
+			}
 		}
 	}
 }

@@ -40,7 +40,7 @@ type Host struct {
 type Needs struct {
 	Paths []string
 	Links []hostfs.Link
-	// Secrets are files under Paths that may hold credentials, if they exist.
+	// Secrets are files under Paths that may hold credentials.
 	Secrets []string
 	Env     []string
 }

@@ -1,0 +1,120 @@
+package layout
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/grants"
+	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/wire"
+)
+
+// maxEnvFiles keeps files planted by earlier code from stalling every later start.
+const maxEnvFiles = 100
+
+// hideSecrets applies --hide, and hides the files that hold credentials by convention.
+func (p *planner) hideSecrets(ofToolchains []string) {
+	for _, grant := range p.Grants.Hidden {
+		if hostfs.Within(grant.Real, "/proc") {
+			p.err = fmt.Errorf("%s: the sandbox has a /proc of its own, which cannot be changed; leave the flag out", grant.Flag)
+		}
+		p.hide(grant.Real)
+	}
+	for _, path := range p.Secret {
+		p.hide(path)
+	}
+	for _, path := range ofToolchains {
+		if !p.named(path) {
+			p.hide(path)
+		}
+	}
+	p.hideEnvFiles(p.hostDir)
+	if start, err := hostfs.Resolve("."); err == nil && start.Real != p.hostDir && len(p.views(start.Real)) > 0 {
+		p.hideEnvFiles(start.Real)
+	}
+}
+
+func (p *planner) hideEnvFiles(dir string) {
+	names, err := envFiles(dir)
+	p.lockedOut(dir, err)
+	if len(names) > maxEnvFiles {
+		p.err = fmt.Errorf("%s holds more than %d .env files to hide; remove some", dir, maxEnvFiles)
+		return
+	}
+	var hidden []string
+	for _, name := range names {
+		// A link may stand for a file that is shown anyway; then that one is hidden.
+		path, err := hostfs.Resolve(filepath.Join(dir, name))
+		if err != nil || p.named(path.Real) || p.inSystem(path.Real) && len(path.Links) > 0 {
+			continue
+		}
+		if info, err := os.Lstat(path.Real); err == nil && info.Mode().IsRegular() && p.hide(path.Real) {
+			hidden = append(hidden, name)
+		}
+	}
+	if len(hidden) > 0 {
+		p.Hints = append(p.Hints, fmt.Sprintf("%s in the working directory was hidden; if the command needs it, add --ro %s",
+			strings.Join(hidden, ", "), hidden[0]))
+	}
+}
+
+// named reports whether --ro or --rw names exactly this path.
+func (p *planner) named(path string) bool {
+	return slices.ContainsFunc(slices.Concat(p.Grants.ReadOnly, p.Grants.Writable), func(g grants.Grant) bool { return g.Real == path })
+}
+
+// envFiles lists the dotenv files in dir, but not the templates for them.
+func envFiles(dir string) ([]string, error) {
+	file, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	names, _ := file.Readdirnames(0)
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return name != ".env" && name != ".envrc" && !strings.HasPrefix(name, ".env.") ||
+			slices.Contains([]string{".example", ".sample", ".template"}, filepath.Ext(name))
+	})
+	slices.Sort(names)
+	return names, nil
+}
+
+// hide takes a host path out of every view of it, and reports whether there was
+// one. What --ro, --rw or --overlay names under a hidden directory stays.
+func (p *planner) hide(path string) bool {
+	info, err := os.Lstat(path)
+	if err != nil || info.Mode()&fs.ModeSymlink != 0 {
+		return false
+	}
+	kept := slices.DeleteFunc(slices.Concat(p.Grants.ReadOnly, p.Grants.Writable, p.Grants.Overlay), func(g grants.Grant) bool {
+		return g.Real == path || !hostfs.Within(g.Real, path)
+	})
+	for dest, entry := range p.entries {
+		source := string(entry.Source)
+		if !entry.Kind.FromHost() {
+			source = dest
+		}
+		under := source != path && hostfs.Within(source, path) && (entry.Kind.FromHost() && entry.Kind != rootfs.Device || entry.Kind == rootfs.Link)
+		if under && !slices.ContainsFunc(kept, func(g grants.Grant) bool { return hostfs.Within(dest, g.Dest) }) {
+			delete(p.entries, dest)
+		}
+	}
+	views := p.views(path)
+	for _, v := range views {
+		p.pinAbove(v)
+		switch whole := v.dest == string(v.mount.Dest); {
+		case info.IsDir():
+			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: wire.Text(v.dest), IsDir: true})
+		case !whole && (v.mount.Kind == rootfs.View || v.mount.Kind == rootfs.Overlay):
+			v.mount.Omit = append(v.mount.Omit, wire.Text(v.dest[len(v.mount.Dest)+1:]))
+		default:
+			p.put(rootfs.Entry{Kind: rootfs.Mask, Dest: wire.Text(v.dest)})
+		}
+	}
+	return len(views) > 0
+}
