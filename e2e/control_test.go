@@ -141,7 +141,9 @@ func TestNextRunRemovesAKilledRunsSocket(t *testing.T) {
 	for _, next := range []string{"", "--name " + runName()} {
 		p := startNamedShell(b)
 		b.Sh("", "true").Prints("")
-		p.Signal(syscall.SIGKILL)
+		if err := p.Signal(syscall.SIGKILL); err != nil {
+			t.Fatal(err)
+		}
 		p.Wait()
 		if !b.Exists(socket) || len(listRuns(t, b, runName())) > 0 {
 			t.Fatal("want a socket that ps does not list")
