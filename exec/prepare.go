@@ -26,6 +26,7 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/seccomp"
 	"github.com/egressbox/egressbox/exec/internal/stdio"
 	"github.com/egressbox/egressbox/internal/grants"
+	"github.com/egressbox/egressbox/internal/hostfs"
 	"github.com/egressbox/egressbox/internal/wire"
 	"github.com/egressbox/egressbox/policy"
 )
@@ -130,6 +131,8 @@ func (p *Process) Prepare(spec Spec) error {
 	}
 	if binary, err := os.Executable(); err == nil {
 		spec.Protected = append(spec.Protected, binary)
+	} else if hostfs.Unsure(err) {
+		return err
 	}
 	planned, err := layout.New(layout.Request{
 		Grants: spec.Grants, Workdir: p.config.Workdir, Args: p.config.Command, Programs: spec.Programs,

@@ -42,7 +42,7 @@ func (p *Process) runInit(ends []*os.File) {
 func (p *Process) spawnInit(ends []*os.File) error {
 	if p.identity.other {
 		// unix.Setgroups, unlike package syscall's, changes this thread alone.
-		if own, _ := unix.Getgroups(); len(own)+len(p.identity.groups) > 0 {
+		if own, err := unix.Getgroups(); err != nil || len(own)+len(p.identity.groups) > 0 {
 			if err := unix.Setgroups(p.identity.groups); err != nil {
 				return fmt.Errorf("drop root's groups: %w", err)
 			}

@@ -115,7 +115,10 @@ func (s *Sandbox) prepare() (err error) {
 	if s.grants, err = grants.New(s.config, s.options.DirectScratch); err != nil {
 		return err
 	}
-	spec := exec.Spec{Grants: s.grants, Programs: s.options.Programs, Secret: secretPaths(s.config)}
+	spec := exec.Spec{Grants: s.grants, Programs: s.options.Programs}
+	if spec.Secret, err = secretPaths(s.config); err != nil {
+		return err
+	}
 	if spec.Programs == nil {
 		spec.Programs = s.config.Command[:min(1, len(s.config.Command))]
 	}
@@ -192,13 +195,15 @@ func (s *Sandbox) notify(line string) {
 }
 
 // secretPaths are where the values of --secret, and a unit's other credentials, are kept.
-func secretPaths(cfg *policy.Config) (paths []string) {
+func secretPaths(cfg *policy.Config) (paths []string, err error) {
 	for _, name := range append(intercept.SecretFiles(cfg), os.Getenv("CREDENTIALS_DIRECTORY")) {
 		if path, err := hostfs.Resolve(name); name != "" && err == nil {
 			paths = append(paths, path.Real)
+		} else if name != "" && hostfs.Unsure(err) {
+			return nil, err
 		}
 	}
-	return paths
+	return paths, nil
 }
 
 // Stats returns the run's totals so far.

@@ -36,8 +36,11 @@ type Set struct {
 // New resolves the paths of cfg, and creates its scratch directory. With
 // directScratch, no symlink at all may lead there.
 func New(cfg *policy.Config, directScratch bool) (*Set, error) {
-	s := &Set{writable: writableRoots(cfg)}
-	var err error
+	writable, err := writableRoots(cfg)
+	if err != nil {
+		return nil, err
+	}
+	s := &Set{writable: writable}
 	add := func(list *[]Grant, flag, name, dest string) {
 		if err == nil {
 			var grant Grant
@@ -69,16 +72,19 @@ func New(cfg *policy.Config, directScratch bool) (*Set, error) {
 	return s, err
 }
 
-// writableRoots is where cfg's writable grants lead. Errors are left to New.
-func writableRoots(cfg *policy.Config) []string {
+// writableRoots is where cfg's writable grants lead. A wrong path is left to New.
+func writableRoots(cfg *policy.Config) ([]string, error) {
 	var roots []string
 	for _, grant := range append([]policy.Grant{{Path: cfg.Scratch}}, cfg.RW...) {
 		if grant.Path != "" {
-			path, _ := hostfs.Resolve(grant.Path)
+			path, err := hostfs.Resolve(grant.Path)
+			if hostfs.Unsure(err) {
+				return nil, err
+			}
 			roots = append(roots, path.Real)
 		}
 	}
-	return roots
+	return roots, nil
 }
 
 // CanWrite reports whether the command may change the resolved path.

@@ -34,8 +34,8 @@ func (s *Set) Resolve(name string) (hostfs.Path, error) {
 // of those may not lead out to a home or a dot file.
 func (s *Set) ResolveToShow(name string) (hostfs.Path, error) {
 	return s.resolveLeaving(name, func(target string) bool {
-		home, _ := hostfs.Resolve(os.Getenv("HOME"))
-		return !strings.Contains(target, "/.") && !hostfs.Within(home.Real, target)
+		home, err := hostfs.Resolve(os.Getenv("HOME"))
+		return !hostfs.Unsure(err) && !strings.Contains(target, "/.") && !hostfs.Within(home.Real, target)
 	})
 }
 
@@ -50,7 +50,10 @@ func (s *Set) resolveLeaving(name string, allowed func(target string) bool) (hos
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return path, err
 	}
-	start, _ := unix.Getwd()
+	start, startErr := unix.Getwd()
+	if hostfs.Unsure(startErr) {
+		return path, startErr
+	}
 	for _, link := range path.Links {
 		if start != "" && hostfs.Within(link.Path, start) && !hostfs.Within(path.Real, start) && !allowed(path.Real) {
 			return path, fmt.Errorf("%s is a symlink that leads out of this directory to %s; if you mean that, name it", link.Path, path.Real)
@@ -72,10 +75,16 @@ func (s *Set) Source(name string) (string, error) {
 // checkCrossing keeps root from following a user's link to what is not that user's.
 func checkCrossing(link, target string) error {
 	var from, to unix.Stat_t
-	if os.Geteuid() != 0 || unix.Lstat(link, &from) != nil || from.Uid == 0 {
+	if os.Geteuid() != 0 {
 		return nil
 	}
-	for unix.Lstat(target, &to) != nil && target != "/" {
+	if err := unix.Lstat(link, &from); err != nil || from.Uid == 0 {
+		return err
+	}
+	for err := unix.Lstat(target, &to); err != nil; err = unix.Lstat(target, &to) {
+		if hostfs.Unsure(err) || target == "/" {
+			return err
+		}
 		target = filepath.Dir(target)
 	}
 	if to.Uid != from.Uid {
@@ -99,7 +108,9 @@ func checkOwned(path string) error {
 // the caller, root nor the directory's owner.
 func checkPlanted(path string) error {
 	var entry, dir unix.Stat_t
-	if unix.Lstat(path, &entry) != nil || unix.Lstat(filepath.Dir(path), &dir) != nil || dir.Mode&unix.S_ISVTX == 0 {
+	if err := cmp.Or(unix.Lstat(path, &entry), unix.Lstat(filepath.Dir(path), &dir)); hostfs.Unsure(err) {
+		return err
+	} else if err != nil || dir.Mode&unix.S_ISVTX == 0 {
 		return nil
 	}
 	if entry.Uid == 0 || entry.Uid == dir.Uid || int(entry.Uid) == os.Geteuid() {

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -63,6 +64,13 @@ func Resolve(name string) (Path, error) {
 		rest = target + "/" + rest
 	}
 	return path, nil
+}
+
+// Unsure reports whether a look at a path failed without telling anything about it, as for want of
+// memory or descriptors. Whoever looks for something to protect must then stop (promise 2).
+func Unsure(err error) bool {
+	errno, ok := errors.AsType[unix.Errno](err)
+	return ok && !slices.Contains([]unix.Errno{unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.EPERM, unix.ELOOP, unix.ENAMETOOLONG}, errno)
 }
 
 // Within reports whether path is dir or lies under it. Both must be clean.

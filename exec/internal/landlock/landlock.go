@@ -42,6 +42,9 @@ func handled(version uintptr) (attr unix.LandlockRulesetAttr) {
 // entered, or nil if the kernel has no usable Landlock.
 func Ruleset(plan rootfs.Plan) (*os.File, error) {
 	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	if errno != 0 && errno != unix.ENOSYS && errno != unix.EOPNOTSUPP && errno != unix.EPERM { // the last from a container's filter
+		return nil, fmt.Errorf("ask for Landlock's version: %w", errno)
+	}
 	// Version 1 forbids every rename between directories.
 	if errno != 0 || version < 2 {
 		return nil, nil

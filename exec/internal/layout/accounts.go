@@ -21,11 +21,14 @@ type accounts struct {
 	// include /bin and /usr/sbin.
 	homes, personal []string
 	names           map[int]string
+	// err is why a home may be missing from the lists.
+	err error
 }
 
 func readAccounts() accounts {
 	a := accounts{names: map[int]string{}}
-	passwd, _ := os.ReadFile("/etc/passwd")
+	var passwd []byte
+	passwd, a.err = os.ReadFile("/etc/passwd")
 	for line := range strings.Lines(string(passwd)) {
 		fields := strings.Split(line, ":")
 		if len(fields) < 7 {
@@ -47,6 +50,11 @@ func (a *accounts) add(home string, personal bool) string {
 		return ""
 	}
 	path, err := hostfs.Resolve(home)
+	if hostfs.Unsure(err) && home == os.Getenv("HOME") { // another's may be on a server that is down
+		a.err = err
+	} else if hostfs.Unsure(err) {
+		path.Real, err = filepath.Clean(home), nil
+	}
 	if err != nil || path.Real == "/" {
 		return ""
 	}

@@ -72,7 +72,7 @@ func (p *planner) protectRepository(git string, depth int) {
 		for _, deeper := range p.subdirectories(git) {
 			p.protectRepository(deeper, depth+1)
 		}
-	} else if modules, err := os.Lstat(git + "/modules"); err == nil && modules.IsDir() {
+	} else if modules, err := os.Lstat(git + "/modules"); p.looked(err) && modules.IsDir() {
 		p.protectRepository(git+"/modules", depth+1)
 	}
 }
@@ -85,7 +85,8 @@ func (p *planner) subdirectories(dir string) []string {
 		return nil
 	}
 	defer file.Close()
-	entries, _ := file.ReadDir(maxNamesRead)
+	entries, err := file.ReadDir(maxNamesRead)
+	p.looked(err)
 	var dirs []string
 	for _, entry := range entries {
 		if name := entry.Name(); entry.IsDir() && name[0] != '.' && name != "node_modules" {
@@ -99,7 +100,7 @@ func (p *planner) subdirectories(dir string) []string {
 // directory to hide it from this search, so the command must not be able to open it again.
 func (p *planner) lockedOut(dir string, err error) {
 	var stat unix.Stat_t
-	if !errors.Is(err, fs.ErrPermission) || unix.Lstat(dir, &stat) != nil || int(stat.Uid) != os.Geteuid() || !p.Grants.CanWrite(dir) {
+	if p.looked(err) || !errors.Is(err, fs.ErrPermission) || !p.looked(unix.Lstat(dir, &stat)) || int(stat.Uid) != os.Geteuid() || !p.Grants.CanWrite(dir) {
 		return
 	}
 	if p.named(dir) || dir == p.hostDir {

@@ -34,7 +34,7 @@ func (p *planner) hideSecrets(ofToolchains []string) {
 		}
 	}
 	p.hideEnvFiles(p.hostDir)
-	if start, err := hostfs.Resolve("."); err == nil && start.Real != p.hostDir && len(p.views(start.Real)) > 0 {
+	if start, err := hostfs.Resolve("."); p.looked(err) && start.Real != p.hostDir && len(p.views(start.Real)) > 0 {
 		p.hideEnvFiles(start.Real)
 	}
 }
@@ -50,10 +50,10 @@ func (p *planner) hideEnvFiles(dir string) {
 	for _, name := range names {
 		// A link may stand for a file that is shown anyway; then that one is hidden.
 		path, err := hostfs.Resolve(filepath.Join(dir, name))
-		if err != nil || p.named(path.Real) || p.inSystem(path.Real) && len(path.Links) > 0 {
+		if !p.looked(err) || p.named(path.Real) || p.inSystem(path.Real) && len(path.Links) > 0 {
 			continue
 		}
-		if info, err := os.Lstat(path.Real); err == nil && info.Mode().IsRegular() && p.hide(path.Real) {
+		if info, err := os.Lstat(path.Real); p.looked(err) && info.Mode().IsRegular() && p.hide(path.Real) {
 			hidden = append(hidden, name)
 		}
 	}
@@ -75,20 +75,20 @@ func envFiles(dir string) ([]string, error) {
 		return nil, err
 	}
 	defer file.Close()
-	names, _ := file.Readdirnames(0)
+	names, err := file.Readdirnames(0)
 	names = slices.DeleteFunc(names, func(name string) bool {
 		return name != ".env" && name != ".envrc" && !strings.HasPrefix(name, ".env.") ||
 			slices.Contains([]string{".example", ".sample", ".template"}, filepath.Ext(name))
 	})
 	slices.Sort(names)
-	return names, nil
+	return names, err
 }
 
 // hide takes a host path out of every view of it, and reports whether there was
 // one. What --ro, --rw or --overlay names under a hidden directory stays.
 func (p *planner) hide(path string) bool {
 	info, err := os.Lstat(path)
-	if err != nil || info.Mode()&fs.ModeSymlink != 0 {
+	if !p.looked(err) || info.Mode()&fs.ModeSymlink != 0 {
 		return false
 	}
 	kept := slices.DeleteFunc(slices.Concat(p.Grants.ReadOnly, p.Grants.Writable, p.Grants.Overlay), func(g grants.Grant) bool {

@@ -72,6 +72,7 @@ type planner struct {
 // only where nothing from the host is already.
 func New(request Request) (Layout, error) {
 	p := &planner{Request: request, entries: map[string]*rootfs.Entry{}, accounts: readAccounts()}
+	p.looked(p.accounts.err)
 	if err := p.addGrants(); err != nil {
 		return Layout{}, err
 	}
@@ -156,6 +157,14 @@ func (p *planner) addToolchains(env variables) toolchain.Needs {
 	}
 	p.addLinks(needs.Links)
 	return needs
+}
+
+// looked reports whether a look at the host succeeded. If it failed without an answer, so does the plan.
+func (p *planner) looked(err error) bool {
+	if hostfs.Unsure(err) {
+		p.err = fmt.Errorf("look for files to protect: %w", err)
+	}
+	return err == nil
 }
 
 func (p *planner) put(entry rootfs.Entry) { p.entries[string(entry.Dest)] = &entry }

@@ -29,7 +29,7 @@ func (p *planner) protect(path string) {
 		return
 	}
 	info, err := os.Lstat(path)
-	if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
+	if !p.looked(err) || !info.IsDir() && !info.Mode().IsRegular() {
 		return
 	}
 	for _, v := range p.views(path) {
