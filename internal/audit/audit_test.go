@@ -143,6 +143,57 @@ func TestEndlessFloodCostsLittleDisk(t *testing.T) {
 	})
 }
 
+func TestPulsedFloodCostsLittleDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, path := logged(t)
+		const pulses, each = 900, 2 * maxSummaries
+		for i := range pulses * each {
+			if r.Record(refused(fmt.Sprintf("n%d.test", i))); i%each == 0 {
+				time.Sleep(time.Hour / pulses)
+			}
+		}
+		r.Record(Event{Event: Exit})
+		if lines := readLog(t, path); total(lines) != pulses*each+1 || len(lines) > 4000 {
+			t.Errorf("%d lines account for %d events", len(lines), total(lines))
+		}
+	})
+}
+
+func TestFloodOfAllowedTrafficIsSummedUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, path := logged(t)
+		const flows = trafficBurst
+		for i := range flows {
+			r.Record(Event{Event: Connect, Verdict: Allow, Host: "a.test", Port: 443})
+			r.Record(Event{Event: HTTP, Verdict: Allow, Host: "a.test", Port: 443, Method: "GET", Path: "/" + strconv.Itoa(i), Status: 200})
+			r.Record(Event{Event: Close, Host: "a.test", Port: 443, BytesUp: 3, BytesDown: 5})
+		}
+		r.Record(Event{Event: Connect, Verdict: Allow, Host: "signal.test", Port: 443})
+		r.Record(Event{Event: Exit})
+		lines := readLog(t, path)
+		var up, down float64
+		for _, line := range lines {
+			if line["event"] == Close {
+				up, down = up+line["bytes_up"].(float64), down+line["bytes_down"].(float64)
+			}
+			if line["count"] != nil && (line["host"] != "a.test" || line["path"] != nil) {
+				t.Errorf("summary: %v", line)
+			}
+		}
+		if total(lines) != 3*flows+2 || len(lines) > trafficBurst+10 || up != 3*flows || down != 5*flows {
+			t.Errorf("%d lines account for %d events, %v bytes up and %v down", len(lines), total(lines), up, down)
+		}
+	})
+}
+
+func TestRoutineRefusalIsOnlyLogged(t *testing.T) {
+	r, path := logged(t)
+	r.Record(Event{Event: DNS, Verdict: Deny, Host: "1.2.0.192.in-addr.arpa", Routine: true})
+	if lines := readLog(t, path); len(lines) != 1 || lines[0]["verdict"] != Deny || len(r.Blocked()) > 0 {
+		t.Errorf("logged %v, blocked %v", lines, r.Blocked())
+	}
+}
+
 func TestHammeringOneDestinationHidesNoOther(t *testing.T) {
 	r, path := logged(t)
 	for range 3 * floodBurst {

@@ -54,6 +54,8 @@ type Event struct {
 	Count     int64 // how many like events this one stands for; zero means one
 	ExitCode  int
 
+	Routine bool // a refusal that ordinary programs provoke and shrug off: logged, but not shown or listed as blocked
+
 	Detail *Detail // never logged
 }
 

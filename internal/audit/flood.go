@@ -6,9 +6,12 @@ const (
 	// floodBurst is how many refusals, or lookups, get a line each before counting
 	// starts: more than an honest run makes in one go.
 	floodBurst = 1000
-	// One more line is earned at each interval. Lookups are ordinary work, so they earn faster.
+	// One more line is earned at each interval. What is allowed is ordinary work, so it earns faster.
 	refusalInterval = 5 * time.Second
-	lookupInterval  = 200 * time.Millisecond
+	workInterval    = 200 * time.Millisecond
+	// trafficBurst is the same for allowed flows, at two lines each, and requests. They
+	// are what the log is for, so counting starts only after some 10 MB of them.
+	trafficBurst = 40_000
 
 	// maxSeen bounds the memory of which destinations have had a line.
 	maxSeen = 1024
@@ -46,14 +49,22 @@ type flood struct {
 
 type floodKey struct{ event, destination string }
 
-func newFlood(interval time.Duration) flood {
-	full := budget{burst: floodBurst, interval: interval}
+// keyOf leaves the path out of an allowed request, so that a crawl of one host does not crowd out the others.
+func keyOf(e Event) floodKey {
+	if e.Verdict != Deny {
+		e.Path = ""
+	}
+	return floodKey{e.Event, e.destination()}
+}
+
+func newFlood(burst int, interval time.Duration) flood {
+	full := budget{burst: burst, interval: interval}
 	return flood{fresh: full, repeated: full}
 }
 
 // admit reports whether e gets a line now. If not, the next drain accounts for it.
 func (f *flood) admit(e *Event, now time.Time) bool {
-	key := floodKey{e.Event, e.destination()}
+	key := keyOf(*e)
 	if _, repeated := f.seen[key]; repeated {
 		if f.repeated.take(now) {
 			return true
@@ -74,11 +85,14 @@ func (f *flood) count(key floodKey, e Event) {
 	i, known := f.index[key]
 	if !known && len(f.counted) >= maxSummaries {
 		key = floodKey{event: e.Event}
-		e = Event{Event: e.Event, Verdict: e.Verdict, Count: e.Count, Reason: "other destinations, too many to list"}
+		e = Event{
+			Event: e.Event, Verdict: e.Verdict, Reason: "other destinations, too many to list",
+			Count: e.Count, BytesUp: e.BytesUp, BytesDown: e.BytesDown,
+		}
 		i, known = f.index[key]
 	}
 	if known {
-		f.counted[i].Count += e.Count
+		f.counted[i].absorb(&e)
 		return
 	}
 	if f.index == nil {
@@ -86,6 +100,25 @@ func (f *flood) count(key floodKey, e Event) {
 	}
 	f.index[key] = len(f.counted)
 	f.counted = append(f.counted, e)
+}
+
+// absorb makes a summary stand for other too. It keeps only what is true of both.
+func (e *Event) absorb(other *Event) {
+	e.Count += other.Count
+	e.BytesUp += other.BytesUp
+	e.BytesDown += other.BytesDown
+	keepIfSame(&e.Addr, other.Addr)
+	keepIfSame(&e.Path, other.Path)
+	keepIfSame(&e.Status, other.Status)
+	keepIfSame(&e.Rule, other.Rule)
+	keepIfSame(&e.Reason, other.Reason)
+	keepIfSame(&e.Fix, other.Fix)
+}
+
+func keepIfSame[T comparable](field *T, other T) {
+	if *field != other {
+		*field = *new(T)
+	}
 }
 
 // drain returns, and forgets, one event with a Count for each destination that was counted.

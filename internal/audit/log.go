@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 )
@@ -36,15 +37,18 @@ type log struct {
 	fields       []field // reused between lines
 	refusals     flood
 	lookups      flood
+	traffic      flood
 	summary      *time.Timer // non-nil while a flood lasts
 	summaryAfter time.Duration
+	calmSince    time.Time // when the last flood was found to be over
 }
 
 func newLog(out sink, run, name string, failed chan<- error) *log {
 	return &log{
 		out: out, run: run, name: clip(name, maxName), failed: failed,
-		refusals: newFlood(refusalInterval),
-		lookups:  newFlood(lookupInterval),
+		refusals: newFlood(floodBurst, refusalInterval),
+		lookups:  newFlood(floodBurst, workInterval),
+		traffic:  newFlood(trafficBurst, workInterval),
 	}
 }
 
@@ -62,11 +66,16 @@ func (l *log) record(e *Event) {
 		f = &l.refusals
 	case e.Event == DNS:
 		f = &l.lookups
+	case e.Event == Connect || e.Event == Close || e.Event == HTTP:
+		f = &l.traffic
 	}
 	if f == nil || f.admit(e, time.Now()) {
 		l.write(e)
 	} else if l.summary == nil {
-		l.summaryAfter = firstSummaryAfter
+		// A flood that only pauses goes on where it was, or each pulse would earn a summary.
+		if time.Since(l.calmSince) > maxSummaryAfter {
+			l.summaryAfter = firstSummaryAfter
+		}
 		l.summary = time.AfterFunc(l.summaryAfter, l.summarise)
 	}
 }
@@ -75,7 +84,7 @@ func (l *log) summarise() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.out == nil || !l.writeSummaries() {
-		l.summary = nil
+		l.summary, l.calmSince = nil, time.Now()
 		return
 	}
 	l.summaryAfter = min(2*l.summaryAfter, maxSummaryAfter)
@@ -84,7 +93,7 @@ func (l *log) summarise() {
 
 // writeSummaries reports whether there were any.
 func (l *log) writeSummaries() bool {
-	summaries := append(l.refusals.drain(), l.lookups.drain()...)
+	summaries := slices.Concat(l.refusals.drain(), l.lookups.drain(), l.traffic.drain())
 	for i := range summaries {
 		l.write(&summaries[i])
 	}

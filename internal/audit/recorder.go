@@ -69,6 +69,7 @@ func New(opts Options) (*Recorder, error) {
 // that nothing happens unlogged, but never for Notify.
 func (r *Recorder) Record(e Event) {
 	switch {
+	case e.Routine:
 	case e.Event == Limit:
 		r.notices.limit(&e)
 	case e.Verdict == Deny && e.Event != Reload && e.Event != Close:
