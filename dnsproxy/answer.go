@@ -51,7 +51,8 @@ func (p *Proxy) answer(q dns.Question) response {
 	case name == policy.Localhost || name == sandboxHostname || under(name, "localhost") && !l.decision.Exact:
 		return l.addressResponse(policy.LocalhostAddrs(), localTTL)
 	case under(name, "in-addr.arpa") || under(name, "ip6.arpa"):
-		return response{rcode: dns.RcodeNameError} // made unasked by many programs, and never sent on
+		p.opts.Record(audit.Event{Event: audit.DNS, Verdict: audit.Deny, Host: string(name), Reason: "reverse lookups are never sent on", Routine: true})
+		return response{rcode: dns.RcodeNameError}
 	}
 	l.conf = p.host.resolver()
 	switch q.Qtype {
@@ -64,6 +65,7 @@ func (p *Proxy) answer(q dns.Question) response {
 	if len(l.candidates()) == 0 {
 		return l.refuse(l.decision, netip.Addr{})
 	}
+	l.allow(l.decision, nil, "records of type "+dns.Type(q.Qtype).String()+" are not looked up")
 	return response{}
 }
 

@@ -219,6 +219,18 @@ func TestRoutineLookupsMakeNoNoise(t *testing.T) {
 	f.expectRefusals()
 }
 
+func TestLookupsThatStayHereAreRecorded(t *testing.T) {
+	f := start(t, "a.test")
+	f.expect("PTR data.in-addr.arpa", "NXDOMAIN")
+	f.expect("NS a.test", "NOERROR")
+	f.expectUpstream()
+	f.locked(func() {
+		if len(f.events) != 4 || f.events[0].Host != "data.in-addr.arpa" || !f.events[0].Routine || f.events[2].Host != "a.test" {
+			t.Errorf("recorded %+v", f.events)
+		}
+	})
+}
+
 func TestNamesThatOnlyTheProxyResolves(t *testing.T) {
 	viaProxy := func(p *Proxy) {
 		p.opts.ViaProxy = func(name policy.Name) bool { return !strings.HasPrefix(string(name), "direct") }

@@ -255,7 +255,7 @@ func (f *fixture) expectUpstream(names ...string) {
 	}
 }
 
-// expectRefusals compares the fixes, or failing that the reasons, of the refusals so far, each once.
+// expectRefusals compares the fixes, or failing that the reasons, of the refusals shown so far, each once.
 func (f *fixture) expectRefusals(want ...string) {
 	f.t.Helper()
 	var got []string
@@ -263,7 +263,7 @@ func (f *fixture) expectRefusals(want ...string) {
 		if e.Fix == "" {
 			e.Fix = e.Reason
 		}
-		if !slices.Contains(got, e.Fix) {
+		if !e.Routine && !slices.Contains(got, e.Fix) {
 			got = append(got, e.Fix)
 		}
 	}
