@@ -32,6 +32,10 @@ func parseRequestPattern(parts ruleParts, deny bool) (*requestPattern, error) {
 	case slices.Contains(parts.methods, "CONNECT"):
 		return nil, errors.New("CONNECT opens a tunnel that rules cannot see into; write HOST:PORT instead")
 	}
+	// A misspelt method would deny nothing, and "block https://HOST/" in a list would open HOST.
+	if i := slices.IndexFunc(parts.methods, func(m string) bool { return !isKnownMethod(m) }); i >= 0 {
+		return nil, fmt.Errorf("%s is not a known HTTP method; write one such as GET or POST, or none for every method", parts.methods[i])
+	}
 	pattern := &requestPattern{methods: parts.methods, tls: parts.scheme == "https"}
 	if path == "" || path == "/*" || path == "/" && deny {
 		return pattern, nil
@@ -52,11 +56,23 @@ func parseRequestPattern(parts ruleParts, deny bool) (*requestPattern, error) {
 	return pattern, nil
 }
 
+// isKnownMethod accepts the registered methods, and the few others that caches, Vault, UPnP and IIS use.
+func isKnownMethod(method string) bool {
+	const known = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY " +
+		"ACL BASELINE-CONTROL BIND CHECKIN CHECKOUT COPY LABEL LINK LOCK MERGE MKACTIVITY MKCALENDAR MKCOL MKREDIRECTREF MKWORKSPACE " +
+		"MOVE ORDERPATCH PROPFIND PROPPATCH REBIND REPORT SEARCH UNBIND UNCHECKOUT UNLINK UNLOCK UPDATE UPDATEREDIRECTREF VERSION-CONTROL " +
+		"PURGE LIST NOTIFY SUBSCRIBE UNSUBSCRIBE TRACK"
+	return strings.Contains(" "+known+" ", " "+method+" ")
+}
+
 // decodePath undoes percent-encoding, and refuses a path that leaves its directory under any server's reading.
 // With strict it also refuses one whose segments servers disagree on.
 func decodePath(raw string, strict bool) (string, error) {
 	if !strings.HasPrefix(raw, "/") {
 		return "", errors.New("does not start with a slash")
+	}
+	if strings.Contains(raw, " ") { // HTTP/2 can carry one, and in HTTP/1 it would end the path
+		return "", errors.New("has a space that is not encoded")
 	}
 	path, err := url.PathUnescape(raw)
 	if err != nil {

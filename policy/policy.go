@@ -104,8 +104,14 @@ func (p *Policy) checkNotPointless(r *rule) error {
 			plain = append(plain, p.reaching(p.allow.match(d), d)...)
 		}
 	}
+	if r.byName() { // these cover whatever address the name has, and a client need not present it
+		for _, all := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+			plain = append(plain, p.allow.prefix[netip.PrefixFrom(all, 0)]...)
+		}
+	}
 	for _, wide := range plain {
-		if wide.ports.overlaps(r.ports) {
+		overQUIC := r.request.tls && r.ports.Contains(TCP, 443) && wide.ports.Contains(UDP, 443)
+		if wide.ports.overlaps(r.ports) || overQUIC {
 			return fmt.Errorf("rule %s is pointless, because rule %s allows every request there; remove one of them, or use --deny to forbid some requests", quoteInput(r.text), quoteInput(wide.text))
 		}
 	}

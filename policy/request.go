@@ -92,7 +92,7 @@ func (p *Policy) DecideRequest(req Request) Decision {
 	return Decision{Reason: "no rule allows this method and path", Fix: requestFlag(req, d)}
 }
 
-// requestFlag returns the flag that allows just this request, or "" if no rule could name its path.
+// requestFlag returns the flag that allows just this request, or "" if no rule could name it.
 func requestFlag(req Request, d Dest) string {
 	scheme, port := "http", uint16(80)
 	if req.TLS {
@@ -104,7 +104,7 @@ func requestFlag(req Request, d Dest) string {
 	path, err := decodePath(req.Path, true)
 	// EscapedPath encodes quotes and stars, which the shell and the rule would read otherwise.
 	rule := fmt.Sprintf("%s %s://%s%s", req.Method, scheme, d.hostPort(), (&url.URL{Path: path}).EscapedPath())
-	if err != nil || len(rule) > maxRuleLength {
+	if err != nil || !isKnownMethod(req.Method) || len(rule) > maxRuleLength {
 		return ""
 	}
 	return "--allow '" + rule + "'"
