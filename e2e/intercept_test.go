@@ -139,7 +139,37 @@ func TestOnlyHostsWithARuleAreIntercepted(t *testing.T) {
 	box.New(t).Py(versionOneOnly+" --allow www.site.test", `import socket, ssl
 for host in "api.site.test", "www.site.test", "api.site.test":
     s = ssl.create_default_context().wrap_socket(socket.create_connection((host, 443)), server_hostname=host)
-    print("egressbox run" in str(s.getpeercert()["issuer"]))`).Prints("True\nFalse\nTrue\n").Silent()
+    print("egressbox run" in str(s.getpeercert()["issuer"]))`).Prints("True\nFalse\nTrue\n").
+		Says("api.site.test shares its address with www.site.test:443", "'https://www.site.test:443/*'")
+}
+
+func TestHTTPRuleForTheNeighbourClosesFronting(t *testing.T) {
+	b := box.New(t)
+	b.Need("curl")
+	const flags = versionOneOnly + " --allow https://www.site.test:443/*"
+	b.Sh(flags, box.Curl+"https://api.site.test/v1/a https://www.site.test/ping").Prints("hello from api.site.test\npong\n").Silent()
+	b.Refused(flags, box.Curl+"-H Host:api.site.test https://www.site.test/admin").Says("403")
+	for _, seen := range b.Far.Requests() {
+		if seen.URI == "/admin" {
+			t.Errorf("arrived: %+v", seen)
+		}
+	}
+}
+
+func TestUninspectedNeighbourLiftsNoHTTPRule(t *testing.T) {
+	b := box.New(t)
+	b.Need("curl")
+	for _, c := range []struct{ scheme, port string }{{"https", "443"}, {"http", "8080"}} {
+		api, www := c.scheme+"://api.site.test:"+c.port, c.scheme+"://www.site.test:"+c.port
+		b.Sh("--allow 'GET "+api+"/ping' --allow tcp://www.site.test:"+c.port,
+			fmt.Sprintf("%s %s/ping && %[1]s %[3]s/ping && %[1]s -H Host:neighbour.test %[2]s/ping && %[1]s %[3]s/admin", box.Curl, www, api)).
+			Exits(22).Shows("pong\npong\npong\n").Says("no rule allows this method and path")
+	}
+	for _, seen := range b.Far.Requests() {
+		if seen.URI == "/admin" {
+			t.Errorf("arrived: %+v", seen)
+		}
+	}
 }
 
 func TestWebSocketNeedsARuleForItsHandshake(t *testing.T) {

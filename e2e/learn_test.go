@@ -33,6 +33,7 @@ func TestLearnThenEnforce(t *testing.T) {
 		"shared address": {box.Curl + "www.site.test/ping https://neighbour.test/ping", "neighbour.test:443 www.site.test:80"},
 		"other TLS name": {box.Curl + "--connect-to ::www.site.test: https://neighbour.test/ping", "neighbour.test:443 www.site.test:443"},
 		"addresses":      {box.Curl + "203.0.113.10/ping http://[2001:db8::10]/ping", "203.0.113.10:80 [2001:db8::10]:80"},
+		"name, address":  {box.Curl + "https://www.site.test/ping 203.0.113.10:8080/ping", "203.0.113.10:8080 www.site.test:443"},
 		"only looked up": {"getent hosts alias.test && ! getent hosts absent.test", "alias.test:9"},
 		"server first":   {python("print(socket.create_connection(('api.internal', 2222)).recv(7))"), "api.internal:2222"},
 		"not HTTP on 80": {python("s = socket.create_connection(('api.internal', 80)); s.send(b'SSH-2.0-client\\r\\n'); print(s.recv(12))"), "tcp://api.internal:80"},
@@ -64,6 +65,15 @@ func TestLearnKeepsInwardDestinationsRefused(t *testing.T) {
 	}
 	if rules := rulesInForce(t, b, "p.toml"); rules != "forbidden.test" || b.Exists("file") {
 		t.Errorf("more than the deny rule is in force, or the files were open: %s", rules)
+	}
+}
+
+func TestLearnRefusesABarePrivateAddressThatANameAlsoLeadsTo(t *testing.T) {
+	b := box.New(t)
+	b.Need("curl")
+	b.Sh("learn --output p.toml", pingAPI+" && ! "+box.Curl+"10.77.0.5:8080/ping").Prints("pong\n")
+	if text := b.Read("p.toml"); rulesInForce(t, b, "p.toml") != "api.internal:443" || !strings.Contains(text, `# "10.77.0.5:8080"`) {
+		t.Errorf("learnt:\n%s", text)
 	}
 }
 

@@ -16,6 +16,8 @@ type Verdict struct {
 	Name     policy.Name  // the name presented, or else the one that the address was answered for; "" if neither
 	Dial     []netip.Addr // vetted real addresses: the destination first, then the name's others
 	ViaProxy bool         // there is no address: the upstream proxy resolves Name
+	// Ruled, set by Flow, is another name of the address, whose HTTP rules apply on this port.
+	Ruled policy.Name
 }
 
 // flow is one destination with what the gate knew of it at one moment.
@@ -105,6 +107,7 @@ func (f flow) unnamed() Verdict {
 		return v
 	}
 	var best Verdict
+	var ruled policy.Name
 	for i, b := range f.bindings {
 		if i > 0 && !b.open.Contains(f.proto, f.port) {
 			continue
@@ -113,6 +116,12 @@ func (f flow) unnamed() Verdict {
 		if i == 0 || v.Allow && (!best.Allow || v.Check < best.Check || best.Intercept && !v.Intercept) {
 			best = v
 		}
+		if v.Intercept {
+			ruled = b.name
+		}
+	}
+	if !best.Intercept {
+		best.Ruled = ruled
 	}
 	return best
 }
@@ -124,7 +133,7 @@ func (f flow) named(presented string) (Verdict, []policy.Dest) {
 		return admitted, nil
 	}
 	if _, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(presented, "["), "]")); err == nil || presented == "" {
-		return f.nameless(admitted)
+		return f.nameless(admitted, presented != "")
 	}
 	name, err := policy.ParseName(presented)
 	// The far side gets the bytes as they are, so IDNA must not turn them into an allowed name.
@@ -139,8 +148,9 @@ func (f flow) named(presented string) (Verdict, []policy.Dest) {
 }
 
 // nameless judges a client that presents an address or nothing, which a flow admitted only by name does not allow.
-func (f flow) nameless(admitted Verdict) (Verdict, []policy.Dest) {
-	if admitted.Check != policy.CheckName {
+// One that presents an address did not mean a name that leads there, so learning must not take it for that name.
+func (f flow) nameless(admitted Verdict, byAddr bool) (Verdict, []policy.Dest) {
+	if admitted.Check == policy.CheckNone || admitted.Check == policy.CheckDenied && (!byAddr || isStandIn(f.addr)) {
 		return admitted, nil
 	}
 	v, d := f.bare()

@@ -88,7 +88,7 @@ func (l *Learner) flow(e *audit.Event) {
 		put(l, &l.flows, dest, l.flows[dest] || opaque)
 	}
 	owner, resolved := l.owners[e.Addr]
-	if !resolved {
+	if !resolved || e.Host == "" { // a flow without a host presented the address, or began before any name led there
 		need("", false) // under an address rule, the names presented do not matter
 		return
 	}

@@ -26,7 +26,7 @@ func lookup(name string, addrs ...string) audit.Event {
 // flow takes the protocol "opaque" for TCP that fails the name check.
 func flow(proto, addr string, port uint16, names ...string) audit.Event {
 	return audit.Event{
-		Event: audit.Close, Addr: netip.MustParseAddr(addr), Port: port, Proto: proto,
+		Event: audit.Close, Host: "named.test", Addr: netip.MustParseAddr(addr), Port: port, Proto: proto,
 		Detail: &audit.Detail{Names: names, Opaque: proto == "opaque"},
 	}
 }
@@ -67,6 +67,8 @@ func learnFrom(t *testing.T, given string, events ...audit.Event) (text string, 
 func TestLearntRules(t *testing.T) {
 	type events = []audit.Event
 	a := lookup("a.test", site)
+	early := flow("tcp", site, 22)
+	early.Host = ""
 	for _, c := range []struct {
 		name, given string
 		events      events
@@ -77,6 +79,7 @@ func TestLearntRules(t *testing.T) {
 		{"udp", "", events{a, flow("udp", site, 123)}, "udp://a.test:123"},
 		{"not TLS on 443", "", events{a, flow("opaque", site, 443), flow("tcp", site, 443, "a.test")}, "tcp://a.test:443"},
 		{"bare addresses", "", events{flow("tcp", site, 443, "a.test"), flow("opaque", "2001:db8::1", 80)}, "203.0.113.10:443 [2001:db8::1]:80"},
+		{"by address, and outlasting a lookup", "", events{a, early}, "203.0.113.10:22 a.test:9"},
 		{"only looked up", "", events{a, lookup("txt.test")}, "a.test:9 txt.test:9"},
 		{"no such name", "", events{{Event: audit.DNS, Host: "no.test", Detail: &audit.Detail{Missing: true}}}, ""},
 		{"shared address", "", events{a, lookup("b.test", site), flow("tcp", site, 443, "a.test")}, "a.test:443 b.test:9"},

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -50,12 +51,20 @@ func (f *flow) scrutiny(v gate.Verdict) (mode namecheck.Mode, checked bool) {
 		return 0, false
 	case v.Intercept, web && v.Check == policy.CheckName:
 		return namecheck.Strict, true
+	case onlyForRules(v):
+		return namecheck.Lenient, true
 	case v.Check == policy.CheckNone && !mayHaveSecret:
 		return 0, false
-	case web:
+	case web, v.Ruled != "":
 		return namecheck.Wary, true
 	}
 	return namecheck.Lenient, true
+}
+
+// onlyForRules reports whether a flow is read although a tcp:// rule admits it: its
+// address also serves a name with HTTP rules, and requests to that name must not shed them.
+func onlyForRules(admitted gate.Verdict) bool {
+	return admitted.Check == policy.CheckNone && admitted.Ruled != ""
 }
 
 // judge decides on one name that the client presents.
@@ -75,6 +84,9 @@ func (f *flow) judge(claim namecheck.Claim) error {
 	}
 	switch {
 	case !f.mustIntercept(claim, v):
+		if claim.Protocol == namecheck.TLS {
+			f.warnOfFronting(claim)
+		}
 		return nil
 	case f.relay.opts.Intercept == nil:
 		return &refusal{host: string(v.Name), reason: "HTTP rules that were added by a reload need a restart"}
@@ -85,6 +97,17 @@ func (f *flow) judge(claim namecheck.Claim) error {
 	return &handover{verdict: v, host: f.presented(claim), tls: claim.Protocol == namecheck.TLS}
 }
 
+// warnOfFronting says that a host's HTTP rules may not hold. TLS to its neighbour can be neither
+// refused, being allowed, nor read, since the run's authority signs only for hosts with rules.
+func (f *flow) warnOfFronting(claim namecheck.Claim) {
+	if ruled := string(f.verdict.Ruled); ruled != "" {
+		other := joinHostPort(f.presented(claim), f.dst.Port())
+		f.relay.opts.Recorder.Notice("fronting "+ruled, fmt.Sprintf(
+			"warning: %s shares its address with %s, whose TLS is not read and could carry requests past the HTTP rules; to read it too, allow it as 'https://%[2]s/*' instead",
+			ruled, other))
+	}
+}
+
 // decide judges a name on a flow that was admitted as it says.
 func (f *flow) decide(claim namecheck.Claim, mode namecheck.Mode, admitted gate.Verdict) (gate.Verdict, *refusal) {
 	g := f.relay.opts.Gate
@@ -93,6 +116,8 @@ func (f *flow) decide(claim namecheck.Claim, mode namecheck.Mode, admitted gate.
 	}
 	v := g.Named(f.dst, claim.Host)
 	switch {
+	case onlyForRules(admitted) && !v.Intercept:
+		return admitted, nil
 	case !v.Allow && claim.Host == "" && v.Rule == "" && claim.Protocol == namecheck.TLS:
 		return v, f.unreadable("its TLS hello names no server")
 	case !v.Allow && claim.Host == "" && v.Rule == "":
@@ -118,7 +143,7 @@ func (f *flow) decide(claim namecheck.Claim, mode namecheck.Mode, admitted gate.
 
 func (f *flow) mustIntercept(claim namecheck.Claim, v gate.Verdict) bool {
 	interceptor := f.relay.opts.Intercept
-	return v.Intercept || interceptor != nil && claim.Protocol == namecheck.TLS && interceptor.HasSecret(f.presented(claim))
+	return v.Intercept || interceptor != nil && !onlyForRules(v) && claim.Protocol == namecheck.TLS && interceptor.HasSecret(f.presented(claim))
 }
 
 // presented returns the claim's canonical name, or the flow's address if it has none.
