@@ -100,7 +100,10 @@ func Spawn(cfg *policy.Config, streams [3]*os.File) (_ *Process, err error) {
 	if p.gateway, ends[1], err = wire.Pair(); err != nil {
 		return nil, errors.Join(err, p.limits.Close(), p.control.Close(), ends[0].Close())
 	}
-	go p.runInit(ends)
+	// Init's start is the longest step, so it gets this processor, and the rest another.
+	running := make(chan struct{})
+	go p.runInit(ends, running)
+	<-running
 	if p.streams, err = stdio.Open(streams); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
@@ -162,6 +165,7 @@ func (p *Process) Prepare(spec Spec) error {
 	}
 	defer wire.CloseAll(trees)
 	defer p.streams.CloseEnds()
+	defer p.limits.Sweep() // while init starts
 	// If init has failed already, Ready says why.
 	if err := p.control.Send(setup, slices.Concat(trees, p.limits.JoinFiles(), p.streams.Ends)...); !errors.Is(err, unix.EPIPE) {
 		return err

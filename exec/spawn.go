@@ -26,7 +26,8 @@ func init() { pid1.Main() }
 
 // runInit starts init with the given descriptors, and reaps it. Pdeathsig fires
 // when the parent thread ends, so this one is kept until then.
-func (p *Process) runInit(ends []*os.File) {
+func (p *Process) runInit(ends []*os.File, running chan<- struct{}) {
+	close(running)
 	runtime.LockOSThread() // never unlocked: its groups may be another user's
 	defer close(p.reaped)
 	p.spawnErr = privilege.AsRoot(func() error { return p.spawnInit(ends) })

@@ -70,9 +70,12 @@ func New(l Limits) (*Enforcer, error) {
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
-	// Every run clears what killed runs left, but none waits for that to start.
-	e.watchers.Go(func() { _ = privilege.AsRoot(func() error { cgroup.Sweep(); return nil }) })
 	return e, nil
+}
+
+// Sweep removes, in the background, the cgroups that killed runs have left.
+func (e *Enforcer) Sweep() {
+	e.watchers.Go(func() { _ = privilege.AsRoot(func() error { cgroup.Sweep(); return nil }) })
 }
 
 func (e *Enforcer) makeGroups() (err error) {

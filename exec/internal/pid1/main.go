@@ -1,6 +1,7 @@
 package pid1
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -32,6 +33,7 @@ type process struct {
 	streams  [3]*os.File
 	terminal *os.File // the command's side
 	ruleset  *os.File // nil without Landlock
+	command  command
 }
 
 // Main runs init and exits, if that is what this process was started as.
@@ -70,18 +72,20 @@ func (p *process) run() (*Exit, error) {
 	if _, err := p.control.Receive(&start); err != nil {
 		return nil, err
 	}
-	pid, err := p.start(start)
-	wire.CloseAll(p.streams[:])
-	if err == nil {
-		go p.serveSignals(pid)
-		return p.wait(pid)
+	err = p.start(start)
+	failed, notRun := errors.AsType[*execError](err)
+	if err != nil && !notRun {
+		return nil, err
 	}
-	go p.serveSignals(0)
-	_ = p.terminal.Close()
-	if failed, ok := errors.AsType[*execError](err); ok {
-		return &Exit{Code: failed.status(), Message: failed.Error()}, nil
+	go p.serveSignals(p.command.PID)
+	if notRun {
+		_ = unix.Kill(p.command.PID, unix.SIGKILL)
 	}
-	return nil, err
+	exit, err := p.wait(p.command.PID)
+	if notRun {
+		exit.Code, exit.Message = failed.status(), failed.Error()
+	}
+	return exit, err
 }
 
 // resetSignals removes the runtime's handlers. The kernel then drops whatever
@@ -106,6 +110,9 @@ func (p *process) setUp() error {
 	if p.root, err = rootfs.Build(p.Plan, trees); err != nil {
 		return err
 	}
+	// Unmounting waits for an RCU grace period, so the rest is done meanwhile.
+	dropped := make(chan error)
+	go func() { dropped <- rootfs.DropHost() }()
 	wire.CloseAll(files[:len(trees)])
 	if err := unix.Sethostname([]byte(layout.Hostname)); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
@@ -130,6 +137,9 @@ func (p *process) setUp() error {
 		defer master.Close()
 		ready = append(ready, master)
 	}
+	if err := cmp.Or(p.fork(), <-dropped); err != nil {
+		return err
+	}
 	return p.control.Send(Report{}, ready...)
 }
 
@@ -141,9 +151,7 @@ func (p *process) serveSignals(command int) {
 		if _, err := p.control.Receive(&request); err != nil {
 			os.Exit(0)
 		}
-		if command != 0 {
-			_ = unix.Kill([...]int{Command: command, Group: -command, Everyone: -1}[request.Target], request.Signal)
-		}
+		_ = unix.Kill([...]int{Command: command, Group: -command, Everyone: -1}[request.Target], request.Signal)
 	}
 }
 

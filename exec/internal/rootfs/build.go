@@ -14,8 +14,8 @@ import (
 	"github.com/egressbox/egressbox/internal/wire"
 )
 
-// workbench is where the root is put together: a directory that every host has,
-// and that no plan takes anything from.
+// workbench is where the new root is put together, and the old one put away: a
+// directory that both have, and that no plan takes anything from.
 const workbench = "/proc/sys"
 
 // Names in the private tmpfs, whose top the command never sees.
@@ -47,6 +47,9 @@ type builder struct {
 	skeletons []int
 	layers    []Layer
 	names     int
+	// parent is the directory of the last entry.
+	parent   string
+	parentFD int
 }
 
 // Build makes plan the root of the calling process, which must be alone in its
@@ -104,7 +107,7 @@ func (b *builder) begin(trees map[wire.Text]*os.File) (err error) {
 	return nil
 }
 
-// enter seals the skeletons, pivots, and drops the old root with all on it.
+// enter seals the skeletons, and pivots.
 func (b *builder) enter() error {
 	for _, skeleton := range b.skeletons {
 		if err := seal(skeleton); err != nil {
@@ -114,23 +117,35 @@ func (b *builder) enter() error {
 	if err := unix.Fchdir(b.root); err != nil {
 		return err
 	}
-	if err := unix.PivotRoot(".", "."); err != nil {
+	if err := unix.PivotRoot(".", "."+workbench); err != nil {
 		return fmt.Errorf("pivot_root: %w", err)
 	}
-	// The old root now lies on top of the new one.
-	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+	return nil
+}
+
+// DropHost takes away the host's root, which Build leaves inside the new one.
+// No command may run before it has succeeded.
+func DropHost() error {
+	if err := unix.Unmount(workbench, unix.MNT_DETACH); err != nil {
 		return fmt.Errorf("detach the host's root: %w", err)
 	}
-	return unix.Chdir("/")
+	return nil
 }
 
 func (b *builder) add(entry Entry) error {
 	parent, name := filepath.Split(string(entry.Dest))
-	dir, err := openDir(b.root, strings.Trim(parent, "/"), !entry.Exists)
-	if err != nil {
-		return err
+	// Entries come in order, so most share their directory with the one before.
+	if parent != b.parent {
+		dir, err := openDir(b.root, strings.Trim(parent, "/"), !entry.Exists)
+		if err != nil {
+			return err
+		}
+		if b.parent != "" {
+			_ = unix.Close(b.parentFD)
+		}
+		b.parent, b.parentFD = parent, dir
 	}
-	defer unix.Close(dir)
+	dir := b.parentFD
 	switch {
 	case entry.Kind == Dir:
 		return create(dir, name, true)
