@@ -33,7 +33,7 @@ func deniedBy(r *rule) Decision {
 
 // allowing returns the plain and HTTP allow rules whose host covers d, before ports and guards.
 func (p *Policy) allowing(d Dest) []*rule {
-	rules := append(p.allowHTTP.match(d), p.allow.match(d)...)
+	rules := slices.Insert(p.allow.match(d), 0, p.allowHTTP.match(d)...)
 	if p.learnName != nil {
 		if d.Name != "" {
 			rules = append(rules, p.learnName)

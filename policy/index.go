@@ -14,6 +14,21 @@ type ruleIndex struct {
 	anyHost  []*rule
 }
 
+// indexFor returns an empty index with room for rules. Growing its maps would double the time that a long list takes.
+func indexFor(rules []Rule) ruleIndex {
+	var count [hostLocalhost + 1]int
+	for _, r := range rules {
+		if r.rule != nil {
+			count[r.kind]++
+		}
+	}
+	return ruleIndex{
+		exact:    make(map[Name][]*rule, count[hostExact]),
+		wildcard: make(map[Name][]*rule, count[hostWildcard]),
+		prefix:   make(map[netip.Prefix][]*rule, count[hostAddress]),
+	}
+}
+
 func addRule[K comparable](m *map[K][]*rule, key K, r *rule) {
 	if *m == nil {
 		*m = make(map[K][]*rule)

@@ -34,7 +34,7 @@ func New(allow, deny []Rule, allowPrivate []netip.Prefix) (*Policy, error) {
 		}
 		p.allowPrivate = append(p.allowPrivate, unmapPrefix(prefix))
 	}
-	p.allow.exact = make(map[Name][]*rule, len(allow)) // long lists are lists of names; growing the map would double the time
+	p.allow = indexFor(allow)
 	for i, r := range slices.Concat(allow, deny) {
 		if r.rule == nil || r.deny != (i >= len(allow)) {
 			return nil, fmt.Errorf("rule %s is in the wrong list; make allow rules with ParseAllow and deny rules with ParseDeny", quoteInput(r.String()))

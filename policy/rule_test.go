@@ -233,6 +233,19 @@ func BenchmarkCompile100000(b *testing.B) {
 	}
 }
 
+func BenchmarkSpans100000(b *testing.B) {
+	lines := make([]string, 100_000)
+	for i := range lines {
+		lines[i] = fmt.Sprintf("11.%d.%d.%d:443", i>>15, i>>7&255, i%128*2)
+	}
+	for b.Loop() {
+		p, err := compileRules(lines...)
+		if err != nil || len(p.Spans()) != len(lines) {
+			b.Fatal("not one span for each rule:", err)
+		}
+	}
+}
+
 func BenchmarkDecide(b *testing.B) {
 	for _, n := range []int{1, 100_000} {
 		p := policyOf(b, strings.Join(manyRules(n), "; "))

@@ -23,7 +23,7 @@ func (p *Policy) Spans() []Span {
 	own := p.ownAddrs()
 	fixed := p.WithOwnAddrs(func() []netip.Addr { return own })
 	edges := fixed.edges()
-	var spans []Span
+	spans := make([]Span, 0, len(edges)/2)
 	for i, first := range edges {
 		// Nothing changes between two edges, so asking about the first address answers for them all.
 		ports := fixed.Open(Dest{Addr: first})
@@ -45,7 +45,7 @@ func (p *Policy) Spans() []Span {
 
 // edges returns, sorted, every address at which the answer for a bare address can change.
 func (p *Policy) edges() []netip.Addr {
-	var edges []netip.Addr
+	edges := make([]netip.Addr, 0, 2*(len(p.allow.prefix)+3*(len(p.deny.prefix)+len(addrRanges()))))
 	add := func(prefix netip.Prefix) {
 		edges = append(edges, prefix.Addr())
 		if next := lastAddr(prefix).Next(); next.IsValid() {
