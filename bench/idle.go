@@ -96,7 +96,7 @@ func (b *bench) crowdTime(s *sandbox) (float64, error) {
 func (b *bench) idleMemory(s *sandbox) (float64, error) {
 	before, _ := filepath.Glob("/proc/[0-9]*")
 	return b.withIdlers(s, 1, func() (total float64, _ error) {
-		time.Sleep(settle)
+		time.Sleep(time.Second) // until it is idle
 		now, _ := filepath.Glob("/proc/[0-9]*")
 		for _, process := range now {
 			args, _ := os.ReadFile(process + "/cmdline")

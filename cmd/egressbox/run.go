@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressbox/egressbox/internal/footprint"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"
 )
@@ -114,6 +115,7 @@ func runReloadable(cfg *policy.Config, load func() (*policy.Config, error), opts
 		}
 	}()
 	live.begin(box)
+	footprint.TrimSoon()
 	for _, hook := range hooks {
 		hook(box)
 	}

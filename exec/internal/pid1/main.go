@@ -15,6 +15,7 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/landlock"
 	"github.com/egressbox/egressbox/exec/internal/layout"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/footprint"
 	"github.com/egressbox/egressbox/internal/gateway"
 	"github.com/egressbox/egressbox/internal/wire"
 	"github.com/egressbox/egressbox/policy"
@@ -78,6 +79,7 @@ func (p *process) run() (*Exit, error) {
 		return nil, err
 	}
 	go p.serveSignals(p.command.PID)
+	footprint.TrimSoon()
 	if notRun {
 		_ = unix.Kill(p.command.PID, unix.SIGKILL)
 	}
