@@ -220,3 +220,11 @@ func TestSignalsArriveOnce(t *testing.T) {
 func TestCommandCannotStopItsSupervisor(t *testing.T) {
 	box.New(t).Sh("--timeout 0.5s", "kill -STOP $$").Exits(124)
 }
+
+func TestNoZombieIsLeftWhereNothingReaps(t *testing.T) {
+	b := box.NewAs(t, box.Root)
+	b.Write("app.py", `import os, subprocess, sys
+for _ in range(3): subprocess.run([sys.argv[1], '--allow', 'api.internal', '--', 'true'], check=True)
+print([p for p in os.listdir('/proc') if p.isdigit()])`)
+	b.Outside("unshare --pid --fork --mount-proc python3 app.py " + box.Binary()).Prints("['1']\n")
+}

@@ -188,8 +188,8 @@ func (p *Process) Close() error {
 	wire.CloseAll(append(p.files, p.pidfd))
 	_ = p.gateway.Close()
 	_ = p.control.Close()
+	if !orphansAreReaped() {
+		<-p.reaped
+	}
 	return err
 }
-
-// Reaped is closed once init is gone, some time after Close.
-func (p *Process) Reaped() <-chan struct{} { return p.reaped }

@@ -5,8 +5,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -119,3 +123,12 @@ func (p *Process) killInit() {
 		return raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
 	})
 }
+
+// orphansAreReaped reports whether this process may exit before init has, which
+// saves waiting for the kernel to take the namespaces down. In a container, PID 1
+// is often an application, under which each run would leave a zombie.
+var orphansAreReaped = sync.OnceValue(func() bool {
+	args, _ := os.ReadFile("/proc/1/cmdline")
+	program, _, _ := strings.Cut(string(args), "\x00")
+	return slices.Contains([]string{"init", "systemd", "tini", "docker-init", "dumb-init", "catatonit", "bash"}, filepath.Base(program))
+})

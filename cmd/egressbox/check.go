@@ -16,8 +16,6 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-func init() { subcommands = append(subcommands, newCheckCommand) }
-
 // checkReport is what check --json prints.
 type checkReport struct {
 	Command      []string            `json:"command"`

@@ -11,8 +11,6 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-func init() { subcommands = append(subcommands, newCompletionCommand) }
-
 func newCompletionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "completion bash|zsh|fish",

@@ -21,8 +21,6 @@ const defaultGrace = 10
 // maxCommandColumn keeps a row of ps short. --json has the rest.
 const maxCommandColumn = 60
 
-func init() { subcommands = append(subcommands, newPSCommand, newReloadCommand, newStopCommand) }
-
 func newPSCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{

@@ -16,8 +16,6 @@ import (
 	"github.com/egressbox/egressbox/sandbox"
 )
 
-func init() { subcommands = append(subcommands, newDoctorCommand) }
-
 // probeTimeout is far more than a shell needs to start, even under emulation.
 const probeTimeout = 30 * time.Second
 

@@ -17,8 +17,6 @@ import (
 	"github.com/egressbox/egressbox/sandbox"
 )
 
-func init() { subcommands = append(subcommands, newLearnCommand) }
-
 func newLearnCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "learn --output FILE [flags] -- COMMAND [ARG...]",

@@ -11,8 +11,6 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-func init() { subcommands = append(subcommands, newPresetsCommand) }
-
 // presetReport is one element of what presets --json prints.
 type presetReport struct {
 	Name  string   `json:"name"`

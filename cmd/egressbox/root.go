@@ -14,9 +14,6 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-// subcommands is filled by the file of each.
-var subcommands []func() *cobra.Command
-
 // execute does what the command line says.
 func execute(args []string) error {
 	root := &cobra.Command{Use: "egressbox", SilenceErrors: true, SilenceUsage: true}
@@ -24,9 +21,12 @@ func execute(args []string) error {
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetHelpFunc(printHelp)
 	root.SetHelpCommand(newHelpCommand())
-	for _, build := range subcommands {
-		root.AddCommand(build())
-	}
+	root.AddCommand(
+		newRunCommand(), newLearnCommand(), newWorkerCommand(),
+		newCheckCommand(), newWhyCommand(), newPresetsCommand(),
+		newPSCommand(), newReloadCommand(), newStopCommand(),
+		newDoctorCommand(), newVersionCommand(), newCompletionCommand(),
+	)
 	root.InitDefaultHelpCmd()
 
 	args, err := route(root, args)

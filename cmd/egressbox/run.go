@@ -25,8 +25,6 @@ var (
 	otherSignals  = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGCONT}
 )
 
-func init() { subcommands = append(subcommands, newRunCommand) }
-
 func newRunCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "run [flags] -- COMMAND...", Short: "run a command in a sandbox (the default)"}
 	flags := addPolicyFlags(cmd)

@@ -13,8 +13,6 @@ import (
 // scripts/package sets these with -ldflags -X. Other builds have what Go recorded.
 var version, commit string
 
-func init() { subcommands = append(subcommands, newVersionCommand) }
-
 func newVersionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",

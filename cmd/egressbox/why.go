@@ -15,8 +15,6 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-func init() { subcommands = append(subcommands, newWhyCommand) }
-
 // whyReport is what why --json prints.
 type whyReport struct {
 	Destination string `json:"destination"`

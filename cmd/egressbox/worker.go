@@ -17,8 +17,6 @@ import (
 // securedPolicy, if it exists, lies between run-secured's defaults and the flags.
 const securedPolicy = "/etc/egressbox/run_secured.toml"
 
-func init() { subcommands = append(subcommands, newWorkerCommand) }
-
 func newWorkerCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "worker [flags] [-- PYTHON]",

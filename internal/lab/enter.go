@@ -100,6 +100,7 @@ func runOutside(prepare func(dir string) error) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	cmd.Args[0] = "init" // egressbox tells by the name that it reaps
 	cmd.Env = append(cmd.Env, dirVar+"="+dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID,
@@ -173,7 +174,7 @@ func nextStage(stage string) (*exec.Cmd, error) {
 		return nil, err
 	}
 	return &exec.Cmd{
-		Path: self, Args: os.Args, Env: append(os.Environ(), stageVar+"="+stage),
+		Path: self, Args: append([]string{self}, os.Args[1:]...), Env: append(os.Environ(), stageVar+"="+stage),
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 	}, nil
 }

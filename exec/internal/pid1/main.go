@@ -21,9 +21,6 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-// statusFailed is init's exit status when it cannot go on.
-const statusFailed = 125
-
 type process struct {
 	Setup
 	control *wire.Conn
@@ -45,7 +42,7 @@ func Main() {
 	p := &process{control: wire.New(os.NewFile(controlFD, "control"))}
 	exit, err := p.run()
 	if p.control.Send(Report{Exit: exit, Err: wire.NewError(err)}) != nil || err != nil {
-		os.Exit(statusFailed)
+		os.Exit(1)
 	}
 	// The gateway serves on until the supervisor has drained the network.
 	select {}
