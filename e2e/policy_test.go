@@ -152,6 +152,14 @@ deny = ["bad.site.test"]`)
 	}
 }
 
+func TestCheckReadsTheSeccompProfile(t *testing.T) {
+	b := box.New(t)
+	b.Write("good.json", `{"defaultAction": "SCMP_ACT_ALLOW"}`)
+	b.Write("bad.json", "not JSON")
+	b.Run("check", "--seccomp", "good.json").Exits(0)
+	b.Run("check", "--seccomp", "bad.json").Misuse("bad.json")
+}
+
 func TestCheck(t *testing.T) {
 	b := box.New(t)
 	b.Write("p.toml", `allow = ["www.site.test"]

@@ -7,11 +7,8 @@
 package exec
 
 import (
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"sync"
@@ -23,7 +20,6 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/limits"
 	"github.com/egressbox/egressbox/exec/internal/pid1"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/exec/internal/seccomp"
 	"github.com/egressbox/egressbox/exec/internal/stdio"
 	"github.com/egressbox/egressbox/internal/grants"
 	"github.com/egressbox/egressbox/internal/hostfs"
@@ -31,13 +27,9 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-const (
-	// Without --tmp-size, the private directories get a quarter of the host's
-	// memory, up to this much: room for a large build, and no harm to the host.
-	defaultTmpSize = 4 << 30
-	// maxProfileSize is a hundred times Docker's default profile.
-	maxProfileSize = 2 << 20
-)
+// Without --tmp-size, the private directories get a quarter of the host's
+// memory, up to this much: room for a large build, and no harm to the host.
+const defaultTmpSize = 4 << 30
 
 // A Process is a sandbox's init and, once started, its command.
 type Process struct {
@@ -126,9 +118,12 @@ func (p *Process) Prepare(spec Spec) error {
 		UID: p.identity.UID, GID: p.identity.GID, Rlimits: p.limits.Rlimits(),
 	}
 	if name := p.config.Seccomp; name != "" {
-		path, err := loadProfile(name, spec.Grants, &setup)
+		path, err := spec.Grants.Source(name)
 		if err != nil {
 			return fmt.Errorf("--seccomp %s: %w", name, err)
+		}
+		if setup.Profile, setup.Pass, err = loadProfile(name); err != nil {
+			return err
 		}
 		spec.Protected = append(spec.Protected, path)
 	}
@@ -197,29 +192,4 @@ func tmpSize(cfg *policy.Config) int64 {
 		return defaultTmpSize
 	}
 	return min(defaultTmpSize, int64(host.Totalram)*int64(host.Unit)/4)
-}
-
-// loadProfile compiles the operator's seccomp profile into setup, and returns its path.
-func loadProfile(name string, set *grants.Set, setup *pid1.Setup) (string, error) {
-	path, err := set.Source(name)
-	if err != nil {
-		return "", err
-	}
-	file, err := os.Open(name)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxProfileSize+1))
-	if err != nil {
-		return "", err
-	}
-	if len(text) > maxProfileSize {
-		return "", errors.New("larger than 2 MiB; give a profile in Docker's JSON format")
-	}
-	if err := binary.Read(rand.Reader, binary.NativeEndian, &setup.Pass); err != nil {
-		return "", err
-	}
-	setup.Profile, err = seccomp.Compile(text, setup.Pass)
-	return path, err
 }

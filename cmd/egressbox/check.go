@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressbox/egressbox/exec"
 	"github.com/egressbox/egressbox/internal/grants"
 	"github.com/egressbox/egressbox/internal/network"
 	"github.com/egressbox/egressbox/internal/relay"
@@ -108,8 +109,8 @@ func check(cfg *policy.Config, from origins) (*checkReport, error) {
 		return nil, err
 	}
 	if cfg.Seccomp != "" {
-		if _, err := os.Stat(cfg.Seccomp); err != nil {
-			return nil, fmt.Errorf("--seccomp: %w; check the path", err)
+		if err := exec.CheckProfile(cfg.Seccomp); err != nil {
+			return nil, err
 		}
 	}
 	r.addSettings(cfg)
