@@ -31,6 +31,7 @@ type server struct {
 //
 // What Serve built ends with the process. Taking it down earlier would only delay the exit.
 func Serve(conn *wire.Conn, mode policy.NetMode, proc *os.File) {
+	defer conn.Close() // or a Client would wait for ever for a reply that could not be sent
 	s := &server{mode: mode, proc: proc}
 	err := s.build()
 	if s.reply(conn, err) != nil || err != nil || mode == policy.NetNone {
