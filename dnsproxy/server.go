@@ -14,6 +14,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/memory"
 )
 
 const (
@@ -145,15 +146,19 @@ func (p *Proxy) dispatch(packet []byte, overTCP bool, pending *sync.WaitGroup, s
 			send(reply)
 		}
 	}
-	if !p.queries.take() {
+	switch {
+	case memory.Spent():
+		p.recordOverload(memory.Reason)
+	case !p.queries.take():
 		p.recordOverload("too many lookups are waiting for the host's resolver; new ones fail")
-		serve(func(dns.Question) response { return response{rcode: dns.RcodeServerFailure} })
+	default:
+		pending.Go(func() {
+			defer p.queries.release()
+			serve(p.answer)
+		})
 		return
 	}
-	pending.Go(func() {
-		defer p.queries.release()
-		serve(p.answer)
-	})
+	serve(func(dns.Question) response { return response{rcode: dns.RcodeServerFailure} })
 }
 
 func (p *Proxy) recordOverload(reason string) {

@@ -4,6 +4,7 @@
 //
 //	ca.go, trust.go   the run's certificate authority, and who trusts whom
 //	serve.go          one flow: a net/http server joined to a net/http client
+//	client.go         the command's end of it, and the memory that it may cost
 //	request.go        which requests pass, and in what form
 //	secret.go         where secrets come from, and the swap
 //	mask.go           what the command may see of a response
@@ -25,6 +26,7 @@ import (
 const (
 	maxFlows    = 1024
 	maxRequests = 512 // in flight, over all flows
+	maxTurns    = 8   // HTTP/2 flows whose bytes are being read; see watchedConn
 )
 
 // An Interceptor serves the intercepted flows of one run.
@@ -37,7 +39,7 @@ type Interceptor struct {
 	secrets      map[string]*secrets // by host
 	placeholders map[string]string   // by variable
 
-	flows, requests slots
+	flows, requests, turns slots
 }
 
 // New reads the secrets and makes the certificate authority. It returns nil if
@@ -47,7 +49,7 @@ func New(cfg *policy.Config, g *gate.Gate, recorder *audit.Recorder) (*Intercept
 	if len(hosts) == 0 && len(cfg.Secret) == 0 {
 		return nil, nil
 	}
-	i := &Interceptor{gate: g, recorder: recorder, flows: make(slots, maxFlows), requests: make(slots, maxRequests)}
+	i := &Interceptor{gate: g, recorder: recorder, flows: make(slots, maxFlows), requests: make(slots, maxRequests), turns: make(slots, maxTurns)}
 	err := i.loadSecrets(cfg)
 	if err != nil {
 		return nil, err

@@ -3,7 +3,6 @@ package intercept
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -51,7 +50,9 @@ func (i *Interceptor) Serve(ctx context.Context, flow relay.Intercepted) error {
 	defer cancel()
 	s := &session{Interceptor: i, Intercepted: flow, authority: net.JoinHostPort(flow.Host, strconv.Itoa(int(flow.Dst.Port())))}
 
-	var client net.Conn = &watchedConn{Conn: flow.Client, closed: cancel}
+	watched := &watchedConn{Conn: flow.Client, ctx: ctx, closed: cancel, afford: flow.Afford}
+	defer watched.endTurn()
+	var client net.Conn = watched
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	transport := &http.Transport{
@@ -72,6 +73,12 @@ func (i *Interceptor) Serve(ctx context.Context, flow relay.Intercepted) error {
 		}
 		client = secured
 		protocols.SetHTTP2(secured.ConnectionState().NegotiatedProtocol == "h2")
+		if protocols.HTTP2() {
+			watched.turns = i.turns
+			if watched.takeTurn() != nil { // the handshake may have read ahead
+				return nil
+			}
+		}
 		transport.TLSClientConfig = &tls.Config{RootCAs: i.trust.roots(), MinVersion: tls.VersionTLS12}
 		if s.secrets = i.secrets[flow.Host]; s.secrets != nil {
 			s.transport = guard{secrets: s.secrets, next: transport}
@@ -156,21 +163,3 @@ func (l *oneConn) Accept() (net.Conn, error) {
 
 func (l *oneConn) Close() error   { return nil }
 func (l *oneConn) Addr() net.Addr { return l.addr }
-
-// watchedConn tells when net/http is done with a connection, hijacked or not.
-type watchedConn struct {
-	net.Conn
-	closed func()
-}
-
-func (c *watchedConn) Close() error {
-	defer c.closed()
-	return c.Conn.Close()
-}
-
-func (c *watchedConn) CloseWrite() error {
-	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}

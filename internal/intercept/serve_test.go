@@ -59,7 +59,7 @@ func newRig(t *testing.T, secret bool, rules ...string) *rig {
 		for c, err := l.Accept(); err == nil; c, err = l.Accept() {
 			flows.Go(func() {
 				defer c.Close()
-				_ = r.Serve(t.Context(), relay.Intercepted{Client: c, Host: site, Dst: dst, TLS: true,
+				_ = r.Serve(t.Context(), relay.Intercepted{Client: c, Host: site, Dst: dst, TLS: true, Afford: func() error { return nil },
 					Dial: func(context.Context) (net.Conn, error) { return net.Dial("tcp", dst.String()) }})
 			})
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/gate"
+	"github.com/egressbox/egressbox/internal/memory"
 	"github.com/egressbox/egressbox/internal/relay/namecheck"
 	"github.com/egressbox/egressbox/policy"
 )
@@ -75,7 +76,20 @@ func (r *Relay) open(dst netip.AddrPort, proto policy.Proto) *flow {
 		f.finish()
 		return nil
 	}
+	if f.afford() != nil {
+		f.finish()
+		return nil
+	}
 	return f
+}
+
+// afford refuses and cuts the flow if the supervisor has no memory to spare for it.
+func (f *flow) afford() error {
+	if memory.Spent() && f.ctx.Err() == nil {
+		f.refuse(&refusal{reason: memory.Reason})
+		f.cancel()
+	}
+	return f.ctx.Err()
 }
 
 // finish records the close event and gives back what the flow held.

@@ -26,6 +26,8 @@ type Intercepted struct {
 	TLS    bool
 	// Dial connects to the vetted far side, within the upload budget.
 	Dial func(context.Context) (net.Conn, error)
+	// Afford must be asked before bytes from Client are acted on. An error has ended the flow.
+	Afford func() error
 }
 
 // A handover stops the pump at a name whose requests must be read.
@@ -63,7 +65,7 @@ func (s *stream) handOver(h *handover) {
 	}
 	err := s.relay.opts.Intercept.Serve(s.ctx, Intercepted{
 		Client: &replayed{Conn: s.inside.tcp, first: s.check.Refused()},
-		Host:   h.host, Dst: s.dst, TLS: h.tls, Dial: dial,
+		Host:   h.host, Dst: s.dst, TLS: h.tls, Dial: dial, Afford: s.afford,
 	})
 	if err != nil {
 		s.refuse(&refusal{reason: err.Error()})
@@ -100,6 +102,9 @@ type metered struct {
 
 func (c *metered) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
+	if n > 0 && c.flow.afford() != nil {
+		return 0, net.ErrClosed
+	}
 	c.flow.charge(false, n)
 	return n, err
 }
