@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What scripts/test and scripts/bench share: a cache outside the tree, and ways to fill it.
+# What scripts/test, stress and bench share: steps, a cache outside the tree, and ways to fill it.
 
 # Not under a home: when root runs the tests, the lab's ordinary user reads from it too.
 cache=/var/tmp/egressbox-test-$(id -u)
@@ -20,6 +20,28 @@ has go || die "Go is not on PATH; go.mod names the version"
 if [ -L "$cache" ] || [ ! -O "$cache" ]; then
   die "$cache is not yours; have it removed"
 fi
+
+# check_steps STEP...: a step is a function step_STEP of the script.
+check_steps() {
+  local step
+  for step; do
+    declare -F "step_$step" >/dev/null ||
+      die "no step \"$step\"; choose from: $(compgen -A function step_ | cut -d_ -f2- | xargs)"
+  done
+}
+
+# run_steps STEP...: run them all, and exit if any has failed.
+run_steps() {
+  local step began failed=()
+  for step; do
+    say "== $step"
+    began=$SECONDS
+    "step_$step" || failed+=("$step")
+    say "$step took $((SECONDS - began)) s"
+  done
+  [ ${#failed[@]} = 0 ] || die "FAILED: ${failed[*]}"
+  say "passed: $*"
+}
 
 # provide PACKAGE:PROBE...: where PROBE, a program or a path pattern, is absent, install
 # the Debian package as root, or name it. Fails if any is still missing.

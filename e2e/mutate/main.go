@@ -1,0 +1,179 @@
+// Mutate disables each protection in turn, and checks that a test then fails. The changes reach
+// the compiler as an overlay, so the checkout stays as it is. Run it from the checkout's top, as root.
+//
+//	go run ./e2e/mutate [PATTERN]
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+// A mutation disables one protection, with all the layers that stand in for each other.
+type mutation struct {
+	protection string
+	// test is "PACKAGE NAME". It runs against the broken product, so it must do no harm even then:
+	// see the table.
+	test  string
+	edits []edit
+}
+
+// An edit replaces text that occurs exactly once in a file.
+type edit struct{ file, old, replacement string }
+
+func main() {
+	if err := run(strings.Join(os.Args[1:], "|")); err != nil {
+		fmt.Fprintln(os.Stderr, "mutate:", err)
+		os.Exit(1)
+	}
+}
+
+func run(pattern string) error {
+	wanted, err := regexp.Compile(pattern)
+	if err != nil {
+		return err
+	}
+	chosen := slices.DeleteFunc(mutations(), func(m mutation) bool { return !wanted.MatchString(m.protection) })
+	if len(chosen) == 0 {
+		return fmt.Errorf("no protection matches %q", pattern)
+	}
+	dir, err := os.MkdirTemp("", "mutate-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	sound, err := newBuild(dir, nil)
+	if err != nil {
+		return err
+	}
+
+	var failed atomic.Int64
+	var running sync.WaitGroup
+	slots := make(chan struct{}, runtime.NumCPU())
+	for _, m := range chosen {
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
+			if err := m.try(sound); err != nil {
+				failed.Add(1)
+				fmt.Printf("FAILED  %s: %s: %v\n", m.protection, m.test, err)
+			} else {
+				fmt.Printf("caught  %s: %s\n", m.protection, m.test)
+			}
+		})
+	}
+	running.Wait()
+	fmt.Printf("%d of %d disabled protections were caught\n", len(chosen)-int(failed.Load()), len(chosen))
+	if failed.Load() > 0 {
+		return errors.New("mend the tests, or the table in e2e/mutate")
+	}
+	return nil
+}
+
+// try returns nil if the test passes on the product as it is, and fails on the changed one.
+func (m mutation) try(sound *build) error {
+	broken, err := newBuild(sound.dir, m.edits)
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(broken.dir)
+	pkg, name, _ := strings.Cut(m.test, " ")
+	for _, trial := range []struct {
+		build        *build
+		want, orElse string
+	}{{sound, "PASS", "it does not pass with the protection in place"}, {broken, "FAIL", "it does not fail without the protection"}} {
+		// A test of the binary is itself built from the sound source.
+		tests := trial.build
+		if strings.HasPrefix(pkg, "e2e") {
+			tests = sound
+		}
+		output, err := runTest(tests, trial.build, pkg, name)
+		if err != nil {
+			return err
+		}
+		if !strings.Contains(output, "--- "+trial.want+": "+name+" ") {
+			return fmt.Errorf("%s\n%s", trial.orElse, output)
+		}
+	}
+	return nil
+}
+
+// runTest returns the output of one test, which tells whether it passed.
+func runTest(tests, product *build, pkg, name string) (string, error) {
+	program, err := tests.compile(pkg, "test", "-c", "-vet=off")
+	if err != nil {
+		return "", err
+	}
+	cmd := exec.Command(program, "-test.v", "-test.failfast", "-test.timeout=5m", "-test.run=^"+strings.ReplaceAll(name, "/", "$/^")+"$")
+	cmd.Dir = pkg
+	if strings.HasPrefix(pkg, "e2e") {
+		binary, err := product.compile("cmd/egressbox", "build")
+		if err != nil {
+			return "", err
+		}
+		// The table's tests are harmless at their everyday size.
+		cmd.Env = append(os.Environ(), "EGRESSBOX="+binary, "EGRESSBOX_STRESS=")
+	}
+	output, _ := cmd.CombinedOutput()
+	return string(output), nil
+}
+
+// A build is the checkout with some edits, and the programs made from it.
+type build struct {
+	dir      string
+	programs sync.Map // of packages to func() (string, error)
+}
+
+func newBuild(parent string, edits []edit) (*build, error) {
+	dir, err := os.MkdirTemp(parent, "")
+	if err != nil {
+		return nil, err
+	}
+	replaced := map[string]string{}
+	for i, e := range edits {
+		source := e.file
+		if earlier, ok := replaced[e.file]; ok {
+			source = earlier
+		}
+		text, err := os.ReadFile(source)
+		if err != nil {
+			return nil, err
+		}
+		if n := strings.Count(string(text), e.old); n != 1 {
+			return nil, fmt.Errorf("%s has %q %d times instead of once", e.file, e.old, n)
+		}
+		replaced[e.file] = filepath.Join(dir, fmt.Sprint(i, ".go"))
+		if err := os.WriteFile(replaced[e.file], []byte(strings.Replace(string(text), e.old, e.replacement, 1)), 0o600); err != nil {
+			return nil, err
+		}
+	}
+	overlay, err := json.Marshal(map[string]any{"Replace": replaced})
+	if err != nil {
+		return nil, err
+	}
+	return &build{dir: dir}, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600)
+}
+
+// compile runs a go command on a package, once, and returns the program.
+func (b *build) compile(pkg string, verb ...string) (string, error) {
+	once, _ := b.programs.LoadOrStore(pkg, sync.OnceValues(func() (string, error) {
+		program := filepath.Join(b.dir, strings.ReplaceAll(pkg, "/", "-"))
+		cmd := exec.Command("go", append(verb, "-overlay", filepath.Join(b.dir, "overlay.json"), "-buildvcs=false", "-ldflags=-s -w", "-o", program, "./"+pkg)...)
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return "", fmt.Errorf("build %s: %w\n%s", pkg, err, output)
+		}
+		return program, nil
+	}))
+	return once.(func() (string, error))()
+}

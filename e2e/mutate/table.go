@@ -1,0 +1,98 @@
+package main
+
+import "slices"
+
+func mutations() []mutation { return slices.Concat(network(), interception(), files(), process()) }
+
+func replace(file, old, replacement string) []edit { return []edit{{file, old, replacement}} }
+
+// never makes a condition false, and keeps its variables and imports in use.
+func never(file, condition string) []edit {
+	return replace(file, condition, "false && ("+condition+")")
+}
+
+// The lab has no way out, whatever the product lets through.
+func network() []mutation {
+	const rules, guard = "firewall/rules.go", "policy/guard.go"
+	admitAll := replace(rules, "entry.add(goTo(chainRefuse))", "entry.add(goTo(chainAdmit))")
+	return []mutation{
+		{"firewall: default refusal", "internal/gateway TestFlowOutsideTheSetsNeverReachesTheRelay", admitAll},
+		{"firewall: default refusal when routed", "e2e TestRoutedReachesWhatIsAllowed/root", admitAll},
+		{"firewall and relay: default refusal", "e2e/stress TestSIGKILLAtAnyMoment/supervisor/relay",
+			slices.Concat(admitAll, replace("internal/relay/judge.go", "v := r.opts.Gate.Flow(f.dst, f.proto)",
+				"v := r.opts.Gate.Flow(f.dst, f.proto)\nif !v.Allow { v.Allow, v.Dial = true, append(v.Dial, f.dst.Addr()) }"))},
+		{"firewall: source address", "internal/network TestOnlyTheSandboxsOwnSourceAddressPasses",
+			replace(rules, "entry.add(source(expr.CmpOpNeq, addr), drop())", "_ = addr")},
+		{"DNS: refused names stay inside", "e2e TestRefusedNamesNeverGoUpstream",
+			replace("dnsproxy/answer.go", "if d.Allow && (allowed ||", "if true || d.Allow && (allowed ||")},
+		{"DNS: denied alias targets", "dnsproxy TestAnAliasIsFlattenedAndItsTargetNotAllowed",
+			replace("dnsproxy/answer.go", "range r.targets", "range r.targets[:0]")},
+		{"policy: deny wins", "policy TestDenyWins", never("policy/decide.go", "len(denies) > 0")},
+		{"guard: private addresses", "e2e TestWildcardsStayOutOfPrivateRanges", replace(guard, "in.scope == scopePublic || letIn", "true || letIn")},
+		{"guard: the host's addresses", "e2e TestNamesDoNotLeadToTheHost", never(guard, "own == addr || own == inner")},
+		{"guard: loopback", "policy TestNamesDoNotLeadInward", replace(guard, "return r.isLoopback() ||", "return true ||")},
+		{"guard: link-local", "e2e TestLinkLocalNeedsANarrowAddressRule", replace(guard, "return r.kind == hostAddress &&", "return true || r.kind == hostAddress &&")},
+		{"name check: TLS", "e2e TestNeighbourOnASharedAddressIsRefused",
+			replace("internal/relay/namecheck/tls.go", "c.judge(Claim{Protocol: TLS, Host: name})", "func(string) error { return nil }(name)")},
+		{"name check: later requests", "e2e TestEveryPlainRequestIsChecked",
+			replace("internal/relay/namecheck/http.go", "s.beginBody(body, requestHead)", "c.release()")},
+		{"name check: other protocols on web ports", "internal/relay/namecheck TestOtherProtocols",
+			replace("internal/relay/namecheck/sniff.go", "return 0, errUnknown", "c.release()")},
+		{"relay: upload budget", "e2e TestEveryWayOutSharesTheUploadBudget", replace("internal/relay/budget.go", "r.opts.MaxUpload == 0", "r.opts.MaxUpload >= 0")},
+		{"audit: escaping", "internal/audit TestEachDestinationIsToldOnce", replace("internal/audit/escape.go", "if !strings.ContainsFunc(", "if true || !strings.ContainsFunc(")},
+	}
+}
+
+func interception() []mutation {
+	const dir = "internal/intercept/"
+	return []mutation{
+		{"HTTP: method and path", "e2e TestHTTPRulesWithCurl", replace("policy/request.go", "r.request.allows(req, path)", "true")},
+		{"HTTP: Host matches the TLS name", "internal/intercept TestRequestsThatAreRefused", never(dir+"request.go", "!sameHost(r.Host, s.Host)")},
+		{"HTTP: the server's certificate", "internal/intercept TestSecretIsNotSentToAnUnverifiedServer",
+			replace(dir+"serve.go", "RootCAs: i.trust.roots()", "InsecureSkipVerify: true")},
+		{"secrets: masking", "internal/intercept TestEchoedSecretIsMasked", replace(dir+"guard.go", "masked = g.secrets.insert(", "_ = g.secrets.insert(")},
+	}
+}
+
+// The lab shares the machine's files. These tests write only as its ordinary user, who owns nothing else.
+func files() []mutation {
+	const layout, rootfs = "exec/internal/layout/", "exec/internal/rootfs/"
+	return []mutation{
+		{"mounts: read-only", "e2e TestEveryMountIsReadOnlyButThePrivateOnes/user", replace(rootfs+"mount.go", "inert | unix.MOUNT_ATTR_RDONLY", "inert")},
+		{"mounts: masked /proc", "e2e/stress TestEachSetUpStepFailsClosed/relay", replace(rootfs+"build.go", "return b.maskProc(mount)", "return nil")},
+		{"mounts and Landlock: sockets and FIFOs", "e2e TestSocketsAndFIFOsNeedAWritableGrant/user",
+			slices.Concat(noLandlock(), replace(layout+"split.go", "case holdsNoSockets(source):", "case true:"))},
+		{"mounts: a home's dot files", "e2e TestSpecialWorkingDirectories/user", never(layout+"workdir.go", `strings.HasPrefix(name, ".")`)},
+		{"mounts: --hide", "e2e TestHide/user", replace(layout+"protect.go", "range p.Grants.Hidden", "range p.Grants.Hidden[:0]")},
+		{"mounts: .env", "e2e TestEnvFilesAreHidden/user", replace(layout+"protect.go", `name != ".env" && `, "")},
+		{"mounts: git's hooks", "e2e TestGitHooksAndConfigStayReadOnly/user", replace(layout+"protect.go", `"hooks", `, "")},
+		{"grants: the policy stays read-only", "e2e TestPolicyFilesAndLogAreReadOnlyUnderAWritableGrant/user",
+			replace(layout+"layout.go", "range request.Protected", "range request.Protected[:0]")},
+		{"grants: planted symlinks", "e2e TestOnlyTheOperatorGrants/user", never("internal/grants/grants.go", "s.CanWrite(link.Path)")},
+		{"Landlock", "e2e TestLandlockHoldsWhereTheMountsDoNot", noLandlock()},
+	}
+}
+
+func noLandlock() []edit { return never("exec/internal/pid1/command.go", "p.ruleset != nil") }
+
+// These tests bound their own use of memory and processes, and make refused calls with bad arguments.
+func process() []mutation {
+	const command, limits = "exec/internal/pid1/command.go", "exec/internal/limits/"
+	// skip turns one call of the forked child into a harmless one.
+	skip := func(call string) []edit { return replace(command, call, "unix.SYS_GETPID") }
+	return []mutation{
+		{"environment", "e2e TestEnvironmentIsNotInherited", replace("exec/internal/layout/env.go", "slices.Concat(inherited, ", "slices.Concat(os.Environ(), inherited, ")},
+		{"descriptors", "e2e TestOnlyTheStandardDescriptorsPass/user", skip("unix.SYS_CLOSE_RANGE")},
+		{"ids: root's command is nobody", "e2e TestNeverRoot/root", replace("exec/identity.go", "const nobody = 65534", "const nobody = 0")},
+		{"ids: sudo acts as the invoker", "e2e TestNeverRoot/sudo", replace("internal/privilege/privilege.go", `name == "0"`, `name != "0"`)},
+		{"capabilities", "e2e TestNeverRoot/user", skip("unix.SYS_PRCTL, unix.PR_CAPBSET_DROP")},
+		{"seccomp: the default filter", "e2e TestSeccompDefault/user", replace(command, "seccomp.Default()", "seccomp.Default()[:0]")},
+		{"seccomp: the operator's profile", "e2e/stress TestEachSetUpStepFailsClosed/relay", replace(command, "p.Profile}", "nil}")},
+		{"set-up: a failed step ends the child", "e2e/stress TestEachSetUpStepFailsClosed/relay",
+			replace("exec/internal/fork/fork.go", "c.args[5]); errno != 0 {", "c.args[5]); errno != 0 && false {")},
+		{"limits: tasks", "e2e TestLimitPIDs/watchdog/user", replace(limits+"rlimit.go", "add(unix.RLIMIT_NPROC, uint64(l.PIDs))", "")},
+		{"limits: CPU time", "e2e TestLimitCPUTime/watchdog", never(limits+"watch.go", "l.CPUTime > 0")},
+		{"control: a command cannot control a run", "e2e TestCommandCannotControlARun",
+			replace("internal/control/peer.go", "if len(theirs) != len(ours) ||", "if false && len(theirs) != len(ours) && ")},
+	}
+}

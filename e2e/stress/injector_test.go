@@ -1,0 +1,197 @@
+package stress
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/e2e/internal/box"
+	"github.com/egressbox/egressbox/internal/wire"
+)
+
+// Faults are injected from outside, into the binary as it is shipped. It is started under a seccomp
+// filter that holds each system call of its whole tree until the test lets it go on or fails it.
+
+// spared are the calls that belong to Go's runtime, or that cannot fail.
+var spared = []uint32{
+	unix.SYS_FUTEX, unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MPROTECT, unix.SYS_MADVISE, unix.SYS_BRK, unix.SYS_GETRANDOM,
+	unix.SYS_NANOSLEEP, unix.SYS_SCHED_YIELD, unix.SYS_SCHED_GETAFFINITY, unix.SYS_CLOCK_GETTIME, unix.SYS_TGKILL,
+	unix.SYS_RT_SIGACTION, unix.SYS_RT_SIGPROCMASK, unix.SYS_RT_SIGRETURN, unix.SYS_SIGALTSTACK, unix.SYS_RESTART_SYSCALL,
+	unix.SYS_EPOLL_CREATE1, unix.SYS_EPOLL_CTL, unix.SYS_EPOLL_PWAIT, unix.SYS_EVENTFD2, unix.SYS_EXIT, unix.SYS_EXIT_GROUP,
+	unix.SYS_GETPID, unix.SYS_GETPPID, unix.SYS_GETTID, unix.SYS_GETUID, unix.SYS_GETEUID, unix.SYS_GETGID, unix.SYS_GETEGID,
+	unix.SYS_GETRESUID, unix.SYS_UMASK, unix.SYS_UNAME, unix.SYS_CLOSE,
+}
+
+// launch installs the filter, sends its listener over descriptor 3, takes the uid and gid that are
+// its first arguments, and becomes the rest.
+func launch(args []string) {
+	filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
+	for i, number := range spared {
+		filter = append(filter, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, K: number, Jt: uint8(len(spared) - i)})
+	}
+	filter = append(filter,
+		unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_USER_NOTIF},
+		unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW})
+
+	// The filter binds this thread alone, so another can pass the listener on.
+	runtime.LockOSThread()
+	root := os.Geteuid() == 0
+	if !root { // Root does without, and can so tell whether egressbox sets it.
+		check(unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+	}
+	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER,
+		uintptr(unsafe.Pointer(&unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})))
+	if errno != 0 {
+		panic(errno)
+	}
+	sent := make(chan error)
+	go func() { sent <- wire.New(os.NewFile(3, "test")).Send(nil, os.NewFile(listener, "listener")) }()
+	check(<-sent)
+	if root {
+		gid := must(strconv.Atoi(args[1]))
+		check(errors.Join(syscall.Setgroups([]int{gid}), syscall.Setgid(gid), syscall.Setuid(must(strconv.Atoi(args[0])))))
+	}
+	check(syscall.Exec(args[2], args[2:], os.Environ()))
+}
+
+// A step is the nth call of one kind by the supervisor, by init, or by the child that becomes the command.
+type step struct {
+	process string
+	call    int32
+	nth     int
+}
+
+// notification and response are the kernel's seccomp_notif and seccomp_notif_resp.
+type (
+	notification struct {
+		id     uint64
+		tid, _ uint32
+		call   int32
+		_      [3]uint32
+		args   [6]uint64
+	}
+	response struct {
+		id    uint64
+		_     int64
+		errno int32
+		flags uint32
+	}
+)
+
+// An injector follows one run from the start of egressbox to that of its command.
+type injector struct {
+	fault step // the zero step is none
+
+	steps    []step
+	failed   string // describes the call that was failed, if the run came to it
+	launched bool
+	started  bool // the command
+
+	counts    map[step]int
+	processes map[uint32]string
+}
+
+func (in *injector) run(h *host, args []string) box.Result {
+	conn, end, err := wire.Pair()
+	check(err)
+	defer conn.Close()
+	uid, gid := h.UID, h.GID
+	if h.Caller != box.User {
+		uid, gid = 0, 0
+	}
+	cmd := h.Command(self(), append([]string{"launch", fmt.Sprint(uid), fmt.Sprint(gid), box.Binary()}, args...)...)
+	cmd.SysProcAttr.Credential, cmd.ExtraFiles = nil, []*os.File{end}
+	began := time.Now()
+	p := h.StartCmd(cmd)
+	check(end.Close())
+	listener := must(conn.Receive(new(any)))[0]
+	defer listener.Close()
+	// Since Linux 6.6 the two sides can take turns on one processor, which is several times faster.
+	_ = unix.IoctlSetInt(int(listener.Fd()), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	exited := must(unix.PidfdOpen(p.Pid, 0))
+	defer unix.Close(exited)
+
+	in.counts, in.processes = map[step]int{}, map[uint32]string{}
+	fds := []unix.PollFd{{Fd: int32(exited), Events: unix.POLLIN}, {Fd: int32(listener.Fd()), Events: unix.POLLIN}}
+	for fds[0].Revents == 0 {
+		if _, err := unix.Poll(fds, -1); err == nil && fds[1].Revents&unix.POLLIN != 0 {
+			in.answer(listener.Fd())
+		}
+	}
+	if time.Since(began) > h.Deadline {
+		h.t.Logf("the run hung after a fault in %s", in.failed)
+	}
+	return p.Finish()
+}
+
+func (in *injector) answer(listener uintptr) {
+	var call notification
+	if !ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &call) {
+		return // A signal has withdrawn it.
+	}
+	reply := response{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+	if !in.launched || in.started || call.ofRuntime() {
+		in.launched = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &reply) && call.call == unix.SYS_EXECVE || in.launched
+		return
+	}
+	kind := step{process: in.process(call.tid), call: call.call}
+	this, failed := step{kind.process, kind.call, in.counts[kind] + 1}, in.failed
+	if this == in.fault {
+		reply.flags, reply.errno = 0, -int32(unix.ENOMEM)
+		failed = fmt.Sprintf("%+v, arguments %#x %s", this, call.args[:3], call.path())
+	}
+	if ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &reply) {
+		in.counts[kind], in.steps, in.failed = this.nth, append(in.steps, this), failed
+		in.started = this.process == "child" && this.call == unix.SYS_EXECVE && this != in.fault
+	}
+}
+
+func (in *injector) process(tid uint32) string {
+	if in.processes[tid] == "" {
+		switch inner := status(int(tid), "NStgid"); inner {
+		case status(int(tid), "Tgid"):
+			in.processes[tid] = "supervisor"
+		case 1:
+			in.processes[tid] = "init"
+		default:
+			in.processes[tid] = "child"
+		}
+	}
+	return in.processes[tid]
+}
+
+// ofRuntime tells, among the calls that are not spared, those that cannot fail or on whose failure Go aborts.
+func (n *notification) ofRuntime() bool {
+	switch n.call {
+	case unix.SYS_CLONE:
+		return n.args[0]&unix.CLONE_THREAD != 0
+	case unix.SYS_FCNTL:
+		return n.args[1] == unix.F_GETFD
+	case unix.SYS_READ, unix.SYS_WRITE:
+		file, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", n.tid, n.args[0]))
+		return file == "anon_inode:[eventfd]" || n.call == unix.SYS_READ && strings.HasPrefix(file, "pipe:")
+	}
+	return runtime.GOARCH == "amd64" && n.call == 158 // arch_prctl
+}
+
+// path returns the second argument if it is one, as in openat.
+func (n *notification) path() string {
+	text := make([]byte, 200)
+	_, _ = unix.ProcessVMReadv(int(n.tid), []unix.Iovec{{Base: &text[0], Len: 200}}, []unix.RemoteIovec{{Base: uintptr(n.args[1]), Len: 200}}, 0)
+	text, _, _ = bytes.Cut(text, []byte{0})
+	return fmt.Sprintf("%q", text)
+}
+
+func ioctl[T any](fd, request uintptr, arg *T) bool {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, request, uintptr(unsafe.Pointer(arg)))
+	return errno == 0
+}
