@@ -136,10 +136,20 @@ func ping() error {
 
 func echo(int) error { return send("tcp", lab.Private, "7001", "x", 1) }
 
-// openUDP waits for no answer, since a datagram past the cap gets none.
+// openUDP takes silence for a refusal, since a datagram past the cap is dropped.
 func openUDP(int) error {
-	defer time.Sleep(10 * time.Millisecond) // A burst would overflow the relay's socket instead of its table.
-	return send("udp", lab.Private, "7001", "x", 0)
+	conn, err := hold("udp", lab.Private, "7001")
+	if err != nil {
+		return err
+	}
+	for range 20 {
+		_, _ = conn.Write([]byte("x"))
+		_ = conn.SetReadDeadline(time.Now().Add(250 * time.Millisecond))
+		if _, err := conn.Read(make([]byte, 1)); err == nil {
+			return nil
+		}
+	}
+	return errors.New("no answer")
 }
 
 func sendOneByte(i int) error {
