@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	allocate = `python3 -c 'print(len(bytearray(b"x" * (%d << 20))) >> 20)'`
+	// allocate holds that many megabytes, in one copy.
+	allocate = `python3 -c 'print(len(b"x" * (%d << 20)) >> 20)'`
 	// forks prints how many of 60 children it could start.
 	forks = `python3 -c '
 import os, time
