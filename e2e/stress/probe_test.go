@@ -59,7 +59,7 @@ func probe(args []string) {
 	has("init's memory map", readProc(1, "maps") != "")
 	has("the kernel's command line", len(must(os.ReadFile("/proc/cmdline"))) > 0)
 	has(outsideLandlock, unix.Kill(1, 0) == nil)
-	has("calls that the default filter refuses", unix.Unshare(unix.CLONE_NEWUSER) != unix.EPERM) //nolint:errorlint // a bare errno
+	has("calls that the default filter refuses", unix.Unshare(unix.CLONE_NEWUSER) != unix.EPERM)
 	has("calls that the profile refuses", unix.Sysinfo(new(unix.Sysinfo_t)) == nil)
 	tryForbidden()
 	has("the allowed host", ping() == nil)
