@@ -101,9 +101,10 @@ func (h *host) holdsSandboxes(n int) {
 		return
 	}
 	const quota = "/proc/sys/user/max_user_namespaces"
+	const perSandbox = 2 // init's, and the command's within it
 	lab.Eventually(h.t, fmt.Sprint("the namespaces of all runs but ", n, " are freed"), func() bool {
 		earlier := h.keeper.Stdout()
-		h.keeper.Send(fmt.Sprintf("echo %d >%s && unshare -U true; status=$?; echo 100000 >%[2]s; echo status $status\n", n+1, quota))
+		h.keeper.Send(fmt.Sprintf("echo %d >%s && unshare -U true; status=$?; echo 100000 >%[2]s; echo status $status\n", perSandbox*n+1, quota))
 		h.keeper.WaitFor(earlier + "status ")
 		return h.keeper.Stdout() == earlier+"status 0\n"
 	})
