@@ -25,7 +25,7 @@ def published():
     visitor = server.accept()[0]; visitor.sendall(bytes(60_000)); visitor.recv(1)
 for way in sys.argv[1:]:
     try: globals()[way](); print("sent")
-    except (OSError, AssertionError): print("cut")`
+    except (OSError, AssertionError, http.client.IncompleteRead): print("cut")`
 	const flags = "--max-upload 100K --allow site.test:7000 --allow udp://site.test:7001 --allow 'POST https://www.site.test/echo' --publish 8131:8000"
 	b := box.New(t)
 	for _, way := range []string{"tcp", "udp", "intercepted"} {
