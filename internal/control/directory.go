@@ -18,8 +18,10 @@ const (
 	suffix = ".sock"
 	// maxEntries bounds the work that a directory stuffed with files can cause.
 	maxEntries = 10_000
-	// lockPatience is far more than the honest holder of a directory's lock needs.
-	lockPatience = 5 * time.Second
+	// lockPatience allows for hundreds of runs that start at once on a busy host.
+	lockPatience = 30 * time.Second
+	// maxLockPause keeps those that wait from taking the processor from the holder.
+	maxLockPause = 100 * time.Millisecond
 )
 
 // checkName refuses what --name would. A name that passes is safe as a file
@@ -111,7 +113,8 @@ func (d *directory) close()  { _ = d.file.Close() }
 // lock keeps other runs from removing or making sockets until unlock or close.
 // It polls, since a command that was granted the directory could hold it for good.
 func (d *directory) lock(patience time.Duration) error {
-	for deadline := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; ; pause = min(2*pause, maxLockPause) {
 		err := unix.Flock(d.fd(), unix.LOCK_EX|unix.LOCK_NB)
 		if err == nil {
 			return nil
@@ -119,6 +122,7 @@ func (d *directory) lock(patience time.Duration) error {
 		if !errors.Is(err, unix.EWOULDBLOCK) || !time.Now().Before(deadline) {
 			return fmt.Errorf("lock %s: %w; end the process that holds it", d.file.Name(), err)
 		}
+		time.Sleep(pause)
 	}
 }
 
@@ -183,12 +187,15 @@ func (d *directory) probe(name string) error {
 
 func (d *directory) live(name string) bool { return errors.Is(d.probe(name), unix.EPROTOTYPE) }
 
-// sweep removes the sockets of runs that were killed. The caller holds the lock.
-func (d *directory) sweep() {
-	for _, name := range d.names() {
-		if errors.Is(d.probe(name), unix.ECONNREFUSED) {
-			_ = unix.Unlinkat(d.fd(), name+suffix, 0) // if it stays it is inert
-		}
+// dead returns those of names whose runs were killed, or are just starting to listen.
+func (d *directory) dead(names []string) []string {
+	return slices.DeleteFunc(names, func(name string) bool { return !errors.Is(d.probe(name), unix.ECONNREFUSED) })
+}
+
+// sweep removes those of names that are dead. The caller holds the lock.
+func (d *directory) sweep(names []string) {
+	for _, name := range d.dead(names) {
+		_ = unix.Unlinkat(d.fd(), name+suffix, 0) // if it stays it is inert
 	}
 }
 
@@ -198,8 +205,8 @@ func Sweep() {
 	uid := os.Geteuid()
 	for _, path := range ownPaths(uid) {
 		if d, err := openOwn(path, uid); err == nil {
-			if d.lock(0) == nil {
-				d.sweep()
+			if dead := d.dead(d.names()); len(dead) > 0 && d.lock(0) == nil {
+				d.sweep(dead)
 			}
 			d.close()
 		}

@@ -57,11 +57,13 @@ func Listen(name string) (*Server, error) {
 }
 
 func (s *Server) claim() error {
+	// Looking at every run's socket takes too long to be done under the lock.
+	dead := s.dir.dead(s.dir.names())
 	if err := s.dir.lock(lockPatience); err != nil {
 		return err
 	}
 	defer s.dir.unlock()
-	s.dir.sweep()
+	s.dir.sweep(append(dead, s.name))
 	if len(find(ownPaths(os.Geteuid()), false, s.name)) > 0 {
 		return fmt.Errorf("a run named %q exists already; choose another --name, or end it with: egressbox stop %s", s.name, s.name)
 	}
