@@ -87,7 +87,7 @@ func process() []mutation {
 		{"ids: sudo acts as the invoker", "e2e TestNeverRoot/sudo", replace("internal/privilege/privilege.go", `name == "0"`, `name != "0"`)},
 		{"capabilities", "e2e TestNeverRoot/user", skip("unix.SYS_PRCTL, unix.PR_CAPBSET_DROP")},
 		{"seccomp: the default filter", "e2e TestSeccompDefault/user", replace(command, "seccomp.Default()", "seccomp.Default()[:0]")},
-		{"seccomp: the operator's profile", "e2e/stress TestEachSetUpStepFailsClosed/relay", replace("exec/prepare.go", "setup.Profile, err =", "_, err =")},
+		{"seccomp: the operator's profile", "e2e/stress TestEachSetUpStepFailsClosed/relay", replace("exec/prepare.go", "setup.Profile, setup.Pass, err =", "_, setup.Pass, err =")},
 		{"set-up: a failed step ends the child", "e2e/stress TestEachSetUpStepFailsClosed/relay",
 			replace("exec/internal/fork/fork.go", "c.args[5]); errno != 0 {", "c.args[5]); errno != 0 && false {")},
 		{"limits: tasks", "e2e TestLimitPIDs/watchdog/user", replace(limits+"rlimit.go", "add(unix.RLIMIT_NPROC, uint64(l.PIDs))", "")},
