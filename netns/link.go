@@ -95,6 +95,9 @@ func (l *Links) AddVeth(v Veth) (*Link, error) {
 	if err := l.handle.LinkAdd(veth); err != nil {
 		return nil, step(err, "create the veth pair", v.Name)
 	}
+	if veth.Index == 0 { // the library drops the error from looking it up
+		return l.Find(v.Name)
+	}
 	return &Link{l.handle, veth}, nil
 }
 
