@@ -44,8 +44,14 @@ func Pair() (*Conn, *os.File, error) {
 // New takes over one end of a Pair.
 func New(file *os.File) *Conn { return &Conn{file: file} }
 
-// Close ends the connection and interrupts a Receive.
-func (c *Conn) Close() error { return c.file.Close() }
+// Close ends the connection and interrupts a Receive. The other end sees that
+// even if a forked child still holds a copy of this one.
+func (c *Conn) Close() error {
+	if raw, err := c.file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
+	}
+	return c.file.Close()
+}
 
 // Send sends v and copies of files.
 func (c *Conn) Send(v any, files ...*os.File) error {

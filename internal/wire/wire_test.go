@@ -47,3 +47,20 @@ func TestMessagesArriveWhole(t *testing.T) {
 		t.Fatalf("after close: %v", err)
 	}
 }
+
+func TestCloseIsSeenThoughACopyIsOpen(t *testing.T) {
+	near, end, err := Pair()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer near.Close()
+	copied, err := syscall.Dup(int(end.Fd()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.NewFile(uintptr(copied), "copy").Close()
+	_ = New(end).Close()
+	if err := near.Send(1); !errors.Is(err, syscall.EPIPE) {
+		t.Errorf("sent to a closed end: %v", err)
+	}
+}
