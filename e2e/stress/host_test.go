@@ -102,12 +102,18 @@ func (h *host) holdsSandboxes(n int) {
 	}
 	const quota = "/proc/sys/user/max_user_namespaces"
 	const perSandbox = 2 // init's, and the command's within it
-	lab.Eventually(h.t, fmt.Sprint("the namespaces of all runs but ", n, " are freed"), func() bool {
+	freed := func() bool {
 		earlier := h.keeper.Stdout()
 		h.keeper.Send(fmt.Sprintf("echo %d >%s && unshare -U true; status=$?; echo 100000 >%[2]s; echo status $status\n", perSandbox*n+1, quota))
 		h.keeper.WaitFor(earlier + "status ")
 		return h.keeper.Stdout() == earlier+"status 0\n"
-	})
+	}
+	// A closed TCP socket whose peer is gone can hold its namespace for about two minutes.
+	for deadline := time.Now().Add(3 * lab.Patience); !freed(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			h.t.Fatalf("gave up waiting until the namespaces of all runs but %d are freed", n)
+		}
+	}
 }
 
 func pids() (all []int) {
