@@ -2,6 +2,7 @@ package firewall
 
 import (
 	"encoding/binary"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -71,10 +72,22 @@ func header(base expr.PayloadBase, offset, size uint32) expr.Any {
 
 // masked compares the bits of mask in what load loads.
 func masked(load expr.Any, mask []byte, op expr.CmpOp, want []byte) clause {
+	return clause{load, and(mask), &expr.Cmp{Op: op, Register: reg, Data: want}}
+}
+
+// and: & MASK
+func and(mask []byte) expr.Any {
+	return &expr.Bitwise{SourceRegister: reg, DestRegister: reg, Len: uint32(len(mask)), Mask: mask, Xor: make([]byte, len(mask))}
+}
+
+// mask returns the netmask of that prefix length.
+func (f family) mask(bits int) []byte { return net.CIDRMask(bits, 8*int(f.size)) }
+
+// markFrom: meta mark set ... map @SET, for the key that was just loaded
+func markFrom(set *nftables.Set) clause {
 	return clause{
-		load,
-		&expr.Bitwise{SourceRegister: reg, DestRegister: reg, Len: uint32(len(mask)), Mask: mask, Xor: make([]byte, len(mask))},
-		&expr.Cmp{Op: op, Register: reg, Data: want},
+		&expr.Lookup{SourceRegister: reg, DestRegister: reg, IsDestRegSet: true, SetName: set.Name},
+		&expr.Meta{Key: expr.MetaKeyMARK, Register: reg, SourceRegister: true},
 	}
 }
 
@@ -101,11 +114,7 @@ func destinationIs(addr netip.Addr) clause {
 // destinationIn: ip daddr PREFIX
 func destinationIn(p netip.Prefix) clause {
 	f := families[familyOf(p.Addr())]
-	mask := make([]byte, f.size)
-	for bit := range p.Bits() {
-		mask[bit/8] |= 0x80 >> (bit % 8)
-	}
-	return rule(f.is(), masked(header(expr.PayloadBaseNetworkHeader, f.dst, f.size), mask, expr.CmpOpEq, p.Masked().Addr().AsSlice()))
+	return rule(f.is(), masked(header(expr.PayloadBaseNetworkHeader, f.dst, f.size), f.mask(p.Bits()), expr.CmpOpEq, p.Masked().Addr().AsSlice()))
 }
 
 // protoIs: meta l4proto PROTO

@@ -16,17 +16,21 @@ import (
 // the DNS for several allowed names can make new ones by pointing those names at one address.
 const maxPortRanges = 1 << 19
 
+// A spanSet maps the spans of one shape to their profiles.
+type spanSet struct {
+	shape
+	set *nftables.Set
+}
+
 // A generation is the sets behind one Replace, and what the kernel holds in them.
-// Each array has one set for each address family.
 type generation struct {
 	conn   *conn
 	table  *nftables.Table
 	number uint32
 	sets   []*nftables.Set
 
-	ranges  [2]*nftables.Set // spans of several addresses -> profile; nil if there are none
-	singles [2]*nftables.Set // spans of one address, in a hash, which loads faster; likewise
-	entries [2]*nftables.Set // Entry -> profile
+	spans   []spanSet
+	entries [2]*nftables.Set // Entry -> profile, for each address family
 	ports   *nftables.Set    // intervals of profile . protocol . port
 
 	entered    map[netip.Addr]uint32
@@ -38,15 +42,6 @@ type generation struct {
 // create makes the sets, and fills them with spans.
 func (g *generation) create(spans []policy.Span) error {
 	g.entered, g.profiles = map[netip.Addr]uint32{}, map[string]uint32{}
-	var ranges, singles [2]uint32
-	for _, span := range spans {
-		if span.First == span.Last {
-			singles[familyOf(span.First)]++
-		} else {
-			ranges[familyOf(span.First)]++
-		}
-	}
-
 	var err error
 	add := func(name string, set nftables.Set) *nftables.Set {
 		g.sets = append(g.sets, &set)
@@ -60,40 +55,40 @@ func (g *generation) create(spans []policy.Span) error {
 	key := nftables.TypeInteger
 	key.Bytes = 12
 	g.ports = add("ports", nftables.Set{Interval: true, KeyType: key})
+	toProfile := func(family int) nftables.Set {
+		return nftables.Set{IsMap: true, KeyType: addressType(family), DataType: nftables.TypeMark}
+	}
 	for i, f := range families {
-		toProfile := nftables.Set{IsMap: true, KeyType: addressType(i), DataType: nftables.TypeMark}
-		g.entries[i] = add("entries"+f.name, toProfile)
-		if toProfile.Size = singles[i]; singles[i] > 0 { // with a size, the hash never has to grow
-			g.singles[i] = add("singles"+f.name, toProfile)
+		g.entries[i] = add("entries"+f.name, toProfile(i))
+	}
+	groups := groupSpans(spans)
+	for _, group := range groups {
+		set, name := toProfile(group.family), "ranges"+families[group.family].name
+		if set.Interval = group.bits == anyLength; !set.Interval {
+			set.Size = uint32(len(group.members)) // so the hash never has to grow
+			name += "_by" + strconv.Itoa(group.bits)
 		}
-		if toProfile.Size, toProfile.Interval = 0, true; ranges[i] > 0 {
-			g.ranges[i] = add("ranges"+f.name, toProfile)
-		}
+		g.spans = append(g.spans, spanSet{group.shape, add(name, set)})
 	}
 	if err := errors.Join(err, g.conn.flush()); err != nil {
 		return err
 	}
-	return g.setSpans(spans)
+	return g.setSpans(groups, spans)
 }
 
-func (g *generation) setSpans(spans []policy.Span) error {
+// setSpans fills one set at a time, so that each message holds many elements.
+func (g *generation) setSpans(groups []spanGroup, spans []policy.Span) error {
 	l := &loader{conn: g.conn}
 	profiles := make([]uint32, len(spans))
 	for n, span := range spans {
 		profiles[n] = g.profile(l, span.Ports)
 	}
-	// One kind at a time, so that each message holds many elements.
-	for _, single := range [...]bool{true, false} {
-		for n, span := range spans {
-			switch i := familyOf(span.First); {
-			case single != (span.First == span.Last):
-			case single:
-				l.add(g.singles[i], span.First.AsSlice(), native32(profiles[n]))
-			default:
-				l.add(g.ranges[i], span.First.AsSlice(), native32(profiles[n]))
-				if end := span.Last.Next(); end.IsValid() { // an interval with no end runs to the last address
-					l.end(g.ranges[i], end.AsSlice())
-				}
+	for i, group := range groups {
+		set := g.spans[i].set
+		for _, n := range group.members {
+			l.add(set, spans[n].First.AsSlice(), native32(profiles[n]))
+			if end := spans[n].Last.Next(); group.bits == anyLength && end.IsValid() { // an interval with no end runs to the last address
+				l.end(set, end.AsSlice())
 			}
 			l.mayCommit()
 		}

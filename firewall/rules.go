@@ -94,16 +94,16 @@ func (c Config) judge(g *generation) *chain {
 		if c.Routed {
 			destination = &expr.Ct{Key: expr.CtKeyDST, Register: reg}
 		}
-		// A later match overwrites an earlier one.
-		for _, profiles := range []*nftables.Set{g.ranges[i], g.singles[i], g.entries[i]} {
-			if profiles != nil {
-				judge.add(f.is(), clause{
-					destination,
-					&expr.Lookup{SourceRegister: reg, DestRegister: reg, IsDestRegSet: true, SetName: profiles.Name},
-					&expr.Meta{Key: expr.MetaKeyMARK, Register: reg, SourceRegister: true},
-				})
+		for _, spans := range g.spans {
+			switch {
+			case spans.family != i:
+			case spans.bits == anyLength:
+				judge.add(f.is(), clause{destination}, markFrom(spans.set))
+			default:
+				judge.add(f.is(), clause{destination, and(f.mask(spans.bits))}, markFrom(spans.set))
 			}
 		}
+		judge.add(f.is(), clause{destination}, markFrom(g.entries[i])) // last, so that it overwrites a span's
 		if c.Routed {
 			judge.add(f.isPing(), compare(meta(expr.MetaKeyMARK), expr.CmpOpNeq, native32(0)...), admitted)
 		}

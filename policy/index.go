@@ -1,16 +1,12 @@
 package policy
 
-import (
-	"net/netip"
-	"slices"
-)
+import "slices"
 
-// ruleIndex finds the rules for a host in time that does not depend on how many other hosts have rules.
+// ruleIndex finds the rules for a host in time that hardly depends on how many other hosts have rules.
 type ruleIndex struct {
 	exact    map[Name][]*rule
 	wildcard map[Name][]*rule
-	prefix   map[netip.Prefix][]*rule
-	lengths  []int // of the keys of prefix, ascending
+	prefix   prefixIndex
 	anyHost  []*rule
 }
 
@@ -25,13 +21,13 @@ func indexFor(rules []Rule) ruleIndex {
 	return ruleIndex{
 		exact:    make(map[Name][]*rule, count[hostExact]),
 		wildcard: make(map[Name][]*rule, count[hostWildcard]),
-		prefix:   make(map[netip.Prefix][]*rule, count[hostAddress]),
+		prefix:   prefixIndex{added: make([]prefixRule, 0, count[hostAddress])},
 	}
 }
 
-func addRule[K comparable](m *map[K][]*rule, key K, r *rule) {
+func addRule(m *map[Name][]*rule, key Name, r *rule) {
 	if *m == nil {
-		*m = make(map[K][]*rule)
+		*m = make(map[Name][]*rule)
 	}
 	(*m)[key] = append((*m)[key], r)
 }
@@ -44,12 +40,11 @@ func (x *ruleIndex) add(r *rule) {
 		addRule(&x.wildcard, r.name, r)
 	case hostAny:
 		x.anyHost = append(x.anyHost, r)
-	case hostAddress, hostLocalhost:
+	case hostAddress:
+		x.prefix.add(r.prefix, r)
+	case hostLocalhost:
 		for _, p := range r.prefixes() {
-			addRule(&x.prefix, p, r)
-			if i, found := slices.BinarySearch(x.lengths, p.Bits()); !found {
-				x.lengths = slices.Insert(x.lengths, i, p.Bits())
-			}
+			x.prefix.add(p, r)
 		}
 	}
 }
@@ -60,10 +55,11 @@ func (x *ruleIndex) hasNames() bool { return len(x.exact)+len(x.wildcard) > 0 }
 func (x *ruleIndex) match(d Dest) []*rule {
 	var found []*rule
 	for _, name := range [...]Name{d.Name, d.Alias} {
-		found = append(found, x.exact[name]...)
-		found = x.appendWildcards(found, name.parent())
+		if name != "" {
+			found = x.appendWildcards(append(found, x.exact[name]...), name.parent())
+		}
 	}
-	return append(x.appendPrefixes(found, d.Addr), x.anyHost...)
+	return append(x.prefix.appendRules(found, d.Addr), x.anyHost...)
 }
 
 // appendWildcards appends the rules that cover every name under suffix.
@@ -74,20 +70,11 @@ func (x *ruleIndex) appendWildcards(found []*rule, suffix Name) []*rule {
 	return found
 }
 
-func (x *ruleIndex) appendPrefixes(found []*rule, addr netip.Addr) []*rule {
-	for _, bits := range slices.Backward(x.lengths) {
-		if p, err := addr.Prefix(bits); err == nil {
-			found = append(found, x.prefix[p]...)
-		}
-	}
-	return found
-}
-
 // matchDenies is match for deny rules, which also cover the NAT64 and 6to4 spellings of their addresses.
 func (x *ruleIndex) matchDenies(d Dest) []*rule {
 	found := x.match(d)
 	if inner, ok := embeddedIPv4(d.Addr); ok {
-		found = x.appendPrefixes(found, inner)
+		found = x.prefix.appendRules(found, inner)
 	}
 	return found
 }

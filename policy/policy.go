@@ -41,6 +41,9 @@ func New(allow, deny []Rule, allowPrivate []netip.Prefix) (*Policy, error) {
 		}
 		p.add(r.rule)
 	}
+	for _, x := range [...]*ruleIndex{&p.allow, &p.deny, &p.allowHTTP, &p.denyHTTP} {
+		x.prefix.sort()
+	}
 	for _, r := range allow {
 		if err := p.checkNotPointless(r.rule); err != nil {
 			return nil, err
@@ -106,7 +109,7 @@ func (p *Policy) checkNotPointless(r *rule) error {
 	}
 	if r.byName() { // these cover whatever address the name has, and a client need not present it
 		for _, all := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-			plain = append(plain, p.allow.prefix[netip.PrefixFrom(all, 0)]...)
+			plain = append(plain, slices.DeleteFunc(p.allow.prefix.appendRules(nil, all), func(r *rule) bool { return r.prefix.Bits() != 0 })...)
 		}
 	}
 	for _, wide := range plain {

@@ -17,70 +17,79 @@ type Span struct {
 // Spans returns what address and * rules admit with no lookup, less what is denied or guarded.
 // The spans are sorted and disjoint, and leave out loopback.
 func (p *Policy) Spans() []Span {
-	if len(p.allow.prefix)+len(p.allow.anyHost)+len(p.allowHTTP.prefix) == 0 && p.learnAny == nil {
+	if len(p.allow.prefix.nodes)+len(p.allow.anyHost)+len(p.allowHTTP.prefix.nodes) == 0 && p.learnAny == nil {
 		return nil
 	}
 	own := p.ownAddrs()
-	fixed := p.WithOwnAddrs(func() []netip.Addr { return own })
-	edges := fixed.edges()
-	spans := make([]Span, 0, len(edges)/2)
-	for i, first := range edges {
-		// Nothing changes between two edges, so asking about the first address answers for them all.
-		ports := fixed.Open(Dest{Addr: first})
-		if ports.Empty() || first.IsLoopback() || first.Is4In6() {
-			continue
-		}
-		last := lastAddr(netip.PrefixFrom(first, 0))
-		if i+1 < len(edges) && edges[i+1].Is4() == first.Is4() {
-			last = edges[i+1].Prev()
-		}
-		if n := len(spans) - 1; n >= 0 && spans[n].Last.Next() == first && spans[n].Ports.Equal(ports) {
-			spans[n].Last = last
-		} else {
-			spans = append(spans, Span{first, last, ports})
+	p = p.WithOwnAddrs(func() []netip.Addr { return own })
+	plain, http, limits := prefixCursor{prefixIndex: &p.allow.prefix}, prefixCursor{prefixIndex: &p.allowHTTP.prefix}, p.limits()
+	anyHost := slices.Clone(p.allow.anyHost)
+	if p.learnAny != nil {
+		anyHost = append(anyHost, p.learnAny)
+	}
+
+	spans := make([]Span, 0, len(p.allow.prefix.nodes))
+	var rules []*rule
+	// Nothing changes between two edges, so asking about the first address answers for them all.
+	for _, start := range [...]netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+		var edge netip.Addr
+		for first := start; first.IsValid(); first = edge {
+			plainNode, plainEdge := plain.advance(first)
+			httpNode, httpEdge := http.advance(first)
+			_, limitEdge := limits.advance(first)
+			edge = sooner(limitEdge, sooner(plainEdge, httpEdge))
+			rules = http.appendAround(plain.appendAround(append(rules[:0], anyHost...), plainNode), httpNode)
+			if len(rules) == 0 || first.IsLoopback() || first.Is4In6() {
+				continue
+			}
+			span := Span{first, edge.Prev(), p.openBy(rules, Dest{Addr: first})}
+			if !edge.IsValid() {
+				span.Last = lastAddr(netip.PrefixFrom(first, 0))
+			}
+			spans = appendSpan(spans, span)
 		}
 	}
 	return spans
 }
 
-// edges returns, sorted, every address at which the answer for a bare address can change.
-func (p *Policy) edges() []netip.Addr {
-	edges := make([]netip.Addr, 0, 2*(len(p.allow.prefix)+3*(len(p.deny.prefix)+len(addrRanges()))))
-	add := func(prefix netip.Prefix) {
-		edges = append(edges, prefix.Addr())
-		if next := lastAddr(prefix).Next(); next.IsValid() {
-			edges = append(edges, next)
-		}
+func appendSpan(spans []Span, span Span) []Span {
+	if span.Ports.Empty() {
+		return spans
 	}
+	if n := len(spans) - 1; n >= 0 && spans[n].Last.Next() == span.First && spans[n].Ports.Equal(span.Ports) {
+		spans[n].Last = span.Last
+		return spans
+	}
+	return append(spans, span)
+}
+
+// limits returns every range, other than an allow rule's, at whose edges the answer for a bare address can change.
+func (p *Policy) limits() prefixCursor {
+	var x prefixIndex
 	addEverySpelling := func(prefix netip.Prefix) {
-		add(prefix)
+		x.add(prefix, nil)
 		if prefix.Addr().Is4() {
 			for _, t := range translations() {
-				add(translate(t, prefix))
+				x.add(translate(t, prefix), nil)
 			}
 		}
 	}
 	for _, r := range addrRanges() {
 		addEverySpelling(r.prefix)
 	}
-	for prefix := range p.deny.prefix {
-		addEverySpelling(prefix)
+	for _, node := range p.deny.prefix.nodes {
+		addEverySpelling(node.prefix)
 	}
 	for _, own := range p.ownAddrs() {
 		if own.IsValid() {
 			addEverySpelling(singleAddr(own.Unmap()))
 		}
 	}
-	for _, x := range []*ruleIndex{&p.allow, &p.allowHTTP} {
-		for prefix := range x.prefix {
-			add(prefix)
-		}
-	}
 	for _, prefix := range p.allowPrivate {
-		add(prefix)
+		x.add(prefix, nil)
 	}
-	slices.SortFunc(edges, netip.Addr.Compare)
-	return slices.Compact(edges)
+	x.sort()
+	return prefixCursor{prefixIndex: &x}
 }
 
 // LoopbackPort is a socket to open inside the sandbox, whose flows go to the same address and port of the host.
