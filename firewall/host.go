@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 
 	"github.com/google/nftables"
@@ -126,9 +127,17 @@ func (h *Host) SetOwn(addrs []netip.Addr) error {
 	return nil
 }
 
-// Close removes everything that h added.
-func (h *Host) Close() error {
-	err := h.closeForward()
+// Close removes everything that h added. Whoever closes the socket last then waits some 10 ms for
+// an RCU grace period, so a copy of it is returned, if one can be made, for the caller to close or pass on.
+func (h *Host) Close() (socket *os.File, err error) {
+	err = h.closeForward()
+	if h.table != nil && h.Release() == nil { // otherwise the table goes with the socket, which must not linger
+		_ = h.conn.raw.Control(func(fd uintptr) {
+			if copied, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0); err == nil {
+				socket = os.NewFile(uintptr(copied), "nftables")
+			}
+		})
+	}
 	_ = h.conn.CloseLasting()
-	return err
+	return socket, err
 }

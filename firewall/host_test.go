@@ -14,6 +14,12 @@ import (
 
 func TestMain(m *testing.M) { lab.Main(m) }
 
+func closeHost(h *firewall.Host) error {
+	socket, err := h.Close()
+	_ = socket.Close()
+	return err
+}
+
 // The kernel's listings are torn by concurrent changes. No run may lose its rules to that, or leave them.
 func TestConcurrentRunsMindTheirOwnForwardRules(t *testing.T) {
 	lab.Admin(t, "iptables-nft", "-P", "FORWARD", "DROP")
@@ -41,7 +47,7 @@ func TestConcurrentRunsMindTheirOwnForwardRules(t *testing.T) {
 		all.Wait()
 	}
 	closeOne := func(i int) {
-		if err := hosts[i].Close(); err != nil {
+		if err := closeHost(hosts[i]); err != nil {
 			t.Error(err)
 		}
 	}
@@ -67,7 +73,7 @@ func TestClaimIsExclusiveUntilItsOwnerEnds(t *testing.T) {
 		if hosts[i], err = firewall.OpenHost(); err != nil {
 			t.Fatal(err)
 		}
-		t.Cleanup(func() { _ = hosts[i].Close() })
+		t.Cleanup(func() { _ = closeHost(hosts[i]) })
 	}
 	name := firewall.LinkName(7)
 	if err := hosts[0].Claim(name); err != nil {
@@ -76,7 +82,25 @@ func TestClaimIsExclusiveUntilItsOwnerEnds(t *testing.T) {
 	if err := hosts[1].Claim(name); !errors.Is(err, unix.EEXIST) {
 		t.Errorf("a second claim: %v", err)
 	}
-	if err := errors.Join(hosts[0].Release(), hosts[1].Claim(name), hosts[1].Close(), hosts[0].Claim(name)); err != nil {
+	if err := errors.Join(hosts[0].Release(), hosts[1].Claim(name), closeHost(hosts[1]), hosts[0].Claim(name)); err != nil {
 		t.Errorf("after Release and after Close: %v", err)
+	}
+}
+
+func TestCloseDoesNotLeaveTheTableToTheSocket(t *testing.T) {
+	host, err := firewall.OpenHost()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(host.Claim(firewall.LinkName(7)), host.Masquerade(1, nil)); err != nil {
+		t.Fatal(err)
+	}
+	socket, err := host.Close()
+	if err != nil || socket == nil {
+		t.Fatal(socket, err)
+	}
+	defer socket.Close()
+	if tables := lab.Admin(t, "nft", "list", "tables"); strings.Contains(tables, "egressbox") {
+		t.Errorf("left on the host: %s", tables)
 	}
 }

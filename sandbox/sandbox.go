@@ -92,6 +92,7 @@ func New(cfg *policy.Config, opts Options) (*Sandbox, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
+	cfg = new(*cfg) // Reload compares with this, and the caller may reuse its own
 	process, err := exec.Spawn(cfg, [3]*os.File{opts.Stdin, opts.Stdout, opts.Stderr})
 	if err != nil {
 		return nil, err

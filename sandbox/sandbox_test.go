@@ -73,6 +73,33 @@ func TestRun(t *testing.T) {
 	}
 }
 
+func TestReloadRefusesAllButRules(t *testing.T) {
+	cfg := allow(t, "api.internal:80")
+	first := *cfg
+	box, err := sandbox.New(cfg, sandbox.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer box.Close()
+	for key, change := range map[string]func(){
+		"net":        func() { cfg.Net = policy.NetRouted },
+		"proxy":      func() { cfg.Proxy = "http://203.0.113.30:3128" },
+		"max-upload": func() { cfg.MaxUpload = 1 },
+		"secret":     func() { cfg.Secret = []policy.Secret{{Name: "KEY", Host: "api.internal"}} },
+		"publish":    func() { cfg.Publish = []policy.Publish{{Port: 80}} },
+		"rw":         func() { cfg.RW = []policy.Grant{{Path: "."}} },
+	} {
+		change() // in the very value that New was given
+		if err := box.Reload(cfg); err == nil || !strings.Contains(err.Error(), key+" needs a restart") {
+			t.Errorf("%s: %v", key, err)
+		}
+		*cfg = first
+	}
+	if err := box.Reload(allow(t, "site.test")); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestCommandOnlyTightensTheTimeout(t *testing.T) {
 	for _, timeouts := range [][2]time.Duration{{time.Hour, time.Millisecond}, {time.Millisecond, time.Hour}} {
 		cfg := allow(t, "api.internal")

@@ -98,11 +98,12 @@ func (c *Client) receive() ([]*os.File, error) {
 	return files, nil
 }
 
-// call returns the reply's file, if it has one.
-func (c *Client) call(req request) (*os.File, error) {
+// call gives sent away with a request, and returns the reply's file, if it has one.
+func (c *Client) call(req request, sent ...*os.File) (*os.File, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.conn.Send(req); err != nil {
+	err := c.conn.Send(req, sent...)
+	if wire.CloseAll(sent); err != nil {
 		return nil, fmt.Errorf("lost the sandbox's gateway: %w", err)
 	}
 	files, err := c.receive()
@@ -131,9 +132,10 @@ func (c *Client) RaiseUplink(addrs []netip.Addr) error {
 	return err
 }
 
-// DeleteUplink deletes the interface UplinkName, and with it the host's end.
-func (c *Client) DeleteUplink() error {
-	_, err := c.call(request{Op: opDeleteUplink})
+// DeleteUplink deletes the interface UplinkName, and with it the host's end. It closes spent
+// without waiting for the kernel: init holds a copy of each until it ends.
+func (c *Client) DeleteUplink(spent ...*os.File) error {
+	_, err := c.call(request{Op: opDeleteUplink}, spent...)
 	return err
 }
 

@@ -66,7 +66,7 @@ func reservedRanges(mode policy.NetMode) []netip.Prefix {
 // and TCP for each family) or, in routed mode, the gateway's namespace and the sandbox's
 // Connections. NetNone has none.
 type reply struct {
-	Err *wire.Error `json:",omitempty"`
+	Err *wire.Error
 }
 
 type operation uint8
@@ -86,9 +86,9 @@ const (
 // A request asks init for one operation. The reply carries at most one file.
 type request struct {
 	Op             operation
-	Spans, Entries []byte         `json:",omitempty"` // see packSpans
-	Proto          policy.Proto   `json:",omitzero"`
-	Local, Remote  netip.AddrPort `json:",omitzero"`
-	Inside         bool           `json:",omitzero"`
-	Addrs          []netip.Addr   `json:",omitempty"`
+	Spans, Entries []byte // see packSpans
+	Proto          policy.Proto
+	Local, Remote  netip.AddrPort
+	Inside         bool
+	Addrs          []netip.Addr
 }

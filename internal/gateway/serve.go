@@ -23,6 +23,7 @@ type server struct {
 	forwards bool // the uplink is up
 
 	files []*os.File // to go with the next reply
+	spent []*os.File // see DeleteUplink
 }
 
 // Serve builds the network around the calling process, whose namespace becomes the sandbox's, and
@@ -39,9 +40,11 @@ func Serve(conn *wire.Conn, mode policy.NetMode, proc *os.File) {
 	}
 	for {
 		var req request
-		if _, err := conn.Receive(&req); err != nil {
+		spent, err := conn.Receive(&req)
+		if err != nil {
 			return
 		}
+		s.spent = append(s.spent, spent...)
 		if s.reply(conn, s.handle(req)) != nil {
 			return
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-// Tables cross the wire packed, because JSON takes most of a second for 100,000 spans.
+// Tables cross the wire packed, because reflection is too slow for 100,000 spans.
 
 var errBadTable = errors.New("malformed address table")
 

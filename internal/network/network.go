@@ -31,8 +31,9 @@ type Options struct {
 // A Network is the network of one run. Call New, Connect and Close in that order; Reload may be
 // called from any goroutine.
 type Network struct {
-	opts Options
-	mode policy.NetMode
+	opts    Options
+	mode    policy.NetMode
+	audited bool
 
 	// Set by New, and nil where the run has no use for them.
 	own       *ownAddrs
@@ -45,7 +46,6 @@ type Network struct {
 
 	// mu is held by Connect, Reload and Close, and guards what follows.
 	mu        sync.Mutex
-	fixed     fixedSettings
 	known     []netip.Addr // in routed mode, the host's addresses as the first policy has them
 	conn      *wire.Conn
 	client    *gateway.Client // not changed once anything is served
@@ -60,7 +60,7 @@ type Network struct {
 
 // New checks cfg and prepares what needs no namespace.
 func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
-	n := &Network{opts: opts, mode: cfg.Net}
+	n := &Network{opts: opts, mode: cfg.Net, audited: cfg.Audit != ""}
 	defer func() {
 		if err != nil {
 			n.Close()
@@ -76,7 +76,7 @@ func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
 	if err != nil {
 		return nil, err
 	}
-	n.fixed, n.known = fix(cfg), known
+	n.known = known
 	n.gate = gate.New(p, gateFirewall{n})
 
 	dns := dnsproxy.Options{Gate: n.gate, Record: opts.Recorder.Record, Notice: opts.Recorder.Notice}

@@ -143,11 +143,6 @@ func TestReloadThatNeedsARestartChangesNothing(t *testing.T) {
 	r := start(t, config(t, policy.NetRelay, "203.0.113.10:7001"))
 	r.listenInside("127.0.0.1:7005")
 	for what, change := range map[string]func(*policy.Config){
-		"net":           func(c *policy.Config) { c.Net = policy.NetRouted },
-		"proxy":         func(c *policy.Config) { c.Proxy = "http://203.0.113.30:3128" },
-		"max-upload":    func(c *policy.Config) { c.MaxUpload = 1 },
-		"secret":        func(c *policy.Config) { c.Secret = []policy.Secret{{Name: "KEY", Host: "api.internal"}} },
-		"publish":       func(c *policy.Config) { c.Publish = publish("127.0.0.1:8130", 80) },
 		"api.site.test": func(c *policy.Config) { c.Allow = config(t, 0, "GET https://api.site.test/v1/*").Allow },
 		"7005":          func(c *policy.Config) { c.Allow = config(t, 0, "localhost:7004-7005").Allow },
 	} {

@@ -65,60 +65,20 @@ func needsRelay(cfg *policy.Config) string {
 	return ""
 }
 
-// fixedSettings are those that hold for a whole run.
-type fixedSettings struct {
-	proxy     string
-	publish   []policy.Publish
-	maxUpload policy.Size
-	secret    []policy.Secret
-	audited   bool
-}
-
-func fix(cfg *policy.Config) fixedSettings {
-	return fixedSettings{
-		proxy: cfg.Proxy, publish: slices.Clone(cfg.Publish), maxUpload: cfg.MaxUpload, secret: slices.Clone(cfg.Secret),
-		audited: cfg.Audit != "",
-	}
-}
-
-// changed names a setting that differs in next, if one does.
-func (f fixedSettings) changed(next fixedSettings) string {
-	switch {
-	case f.proxy != next.proxy:
-		return "proxy"
-	case !slices.Equal(f.publish, next.publish):
-		return "publish"
-	case f.maxUpload != next.maxUpload:
-		return "max-upload"
-	case !slices.Equal(f.secret, next.secret):
-		return "secret"
-	}
-	return ""
-}
-
-func needsRestart(what string) error {
-	return fmt.Errorf("a change of %s needs a restart", what)
-}
-
 // Reload swaps the network rules for those of cfg at one instant, and cuts the flows that they do
-// not allow. After an error the old rules still hold.
+// not allow. cfg must be valid, and differ from New's in its rules alone. After an error the old rules still hold.
 func (n *Network) Reload(cfg *policy.Config) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch {
 	case !n.connected || n.closed:
 		return errors.New("the sandbox is not running")
-	case cfg.Net != n.mode:
-		return needsRestart("net")
 	case n.mode == policy.NetNone:
-		return cfg.Validate()
+		return nil
 	}
 	p, known, err := n.compile(cfg)
 	if err != nil {
 		return err
-	}
-	if what := n.fixed.changed(fix(cfg)); what != "" {
-		return needsRestart(what)
 	}
 	if err := n.intercept.Covers(p); err != nil {
 		return err

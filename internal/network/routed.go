@@ -9,7 +9,7 @@ import (
 // attach joins the gateway to the host.
 func (n *Network) attach() error {
 	// Logging each flow wakes the supervisor, which routed mode otherwise never needs.
-	if n.fixed.audited || n.opts.Learn {
+	if n.audited || n.opts.Learn {
 		file, err := n.client.LogAdmitted()
 		if err != nil {
 			return err

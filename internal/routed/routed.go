@@ -19,6 +19,7 @@ import (
 	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/gateway"
 	"github.com/egressbox/egressbox/internal/privilege"
+	"github.com/egressbox/egressbox/internal/wire"
 	"github.com/egressbox/egressbox/netns"
 )
 
@@ -186,30 +187,38 @@ func (u *Uplink) SetOwn(own []netip.Addr) error {
 	return privilege.AsRoot(func() error { return u.firewall.SetOwn(own) })
 }
 
-// Close removes the link and the rules. Init may still be busy with the former on return.
+// Close removes the rules and the link. Init may still be busy with the latter on return.
 func (u *Uplink) Close() error {
-	// Whoever deletes a link is kept in the kernel long after it has gone. So init is asked to, since
-	// no one waits for its exit, and the supervisor does it only if init cannot.
-	answered := make(chan struct{})
-	if u.link != nil {
-		go func() {
-			defer close(answered)
-			_ = u.client.DeleteUplink()
-		}()
-	}
 	return privilege.AsRoot(func() (err error) {
+		var spent []*os.File
 		if u.firewall != nil {
-			err = u.firewall.Close()
+			var socket *os.File
+			if socket, err = u.firewall.Close(); socket != nil {
+				spent = append(spent, socket) // of no use to init: the kernel checks each sender's capabilities
+			}
 		}
-		if u.link != nil {
-			u.awaitGone(answered)
-			err = errors.Join(err, u.link.Delete())
+		if u.link == nil {
+			wire.CloseAll(spent)
+		} else {
+			err = errors.Join(err, u.deleteLink(spent))
 		}
 		if u.links != nil {
 			u.links.Close()
 		}
 		return err
 	})
+}
+
+// Whoever deletes a link is kept in the kernel long after it has gone. So init is asked to, since
+// no one waits for its exit, and the supervisor does it only if init cannot.
+func (u *Uplink) deleteLink(spent []*os.File) error {
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		_ = u.client.DeleteUplink(spent...)
+	}()
+	u.awaitGone(answered)
+	return u.link.Delete()
 }
 
 func (u *Uplink) awaitGone(giveUp <-chan struct{}) {

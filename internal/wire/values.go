@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"encoding/base64"
 	"errors"
 	"syscall"
 )
@@ -32,21 +31,8 @@ func (e *Error) Unwrap() error {
 	return e.Errno
 }
 
-// Text is a string that arrives byte for byte. JSON would replace the invalid
-// UTF-8 that paths, arguments and variables may hold.
-type Text string
-
-// MarshalText implements encoding.TextMarshaler.
-func (t Text) MarshalText() ([]byte, error) {
-	return base64.StdEncoding.AppendEncode(nil, []byte(t)), nil
-}
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (t *Text) UnmarshalText(encoded []byte) error {
-	decoded, err := base64.StdEncoding.AppendDecode(nil, encoded)
-	*t = Text(decoded)
-	return err
-}
+// Text is a string.
+type Text = string
 
 // Convert turns a list of strings into Texts, or back.
 func Convert[To, From ~string](list []From) []To {

@@ -2,16 +2,16 @@
 // supervisor and init over a Unix socket pair.
 //
 // A message is an eight-byte header (body length, number of descriptors), one
-// byte for each batch of descriptors, and a JSON body.
+// byte for each batch of descriptors, and the body.
 package wire
 
 import (
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"reflect"
 	"runtime"
 	"slices"
 	"sync"
@@ -55,10 +55,7 @@ func (c *Conn) Close() error {
 
 // Send sends v and copies of files.
 func (c *Conn) Send(v any, files ...*os.File) error {
-	body, err := json.Marshal(v)
-	if err != nil {
-		return err
-	}
+	body := encode(nil, reflect.ValueOf(v))
 	header := binary.NativeEndian.AppendUint32(nil, uint32(len(body)))
 	header = binary.NativeEndian.AppendUint32(header, uint32(len(files)))
 
@@ -74,12 +71,13 @@ func (c *Conn) Send(v any, files ...*os.File) error {
 			return err
 		}
 	}
-	_, err = c.file.Write(body)
+	_, err := c.file.Write(body)
 	return err
 }
 
-// Receive reads the next message into v. It returns io.EOF once the other end
-// is closed. The files are close-on-exec and keep the sender's blocking mode.
+// Receive reads the next message into the zero value that v points to.
+// It returns io.EOF once the other end is closed. The files are close-on-exec
+// and keep the sender's blocking mode.
 func (c *Conn) Receive(v any) (files []*os.File, err error) {
 	var header [headerSize]byte
 	if _, err := io.ReadFull(c.file, header[:]); err != nil {
@@ -102,7 +100,7 @@ func (c *Conn) Receive(v any) (files []*os.File, err error) {
 	if _, err := io.ReadFull(c.file, body); err != nil {
 		return files, err
 	}
-	return files, json.Unmarshal(body, v)
+	return files, decode(body, reflect.ValueOf(v).Elem())
 }
 
 // CloseAll closes files that were sent or received.

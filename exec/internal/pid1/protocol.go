@@ -74,20 +74,20 @@ const (
 
 // A Request starts the command, or signals it.
 type Request struct {
-	Args  []wire.Text       `json:",omitempty"`
-	Files map[string][]byte `json:",omitempty"`
+	Args  []wire.Text
+	Files map[string][]byte
 
-	Signal syscall.Signal `json:",omitempty"`
-	Target Target         `json:",omitempty"`
+	Signal syscall.Signal
+	Target Target
 }
 
 // A Report is news from init.
 type Report struct {
-	Err     *wire.Error `json:",omitempty"`
-	Stopped bool        `json:",omitempty"`
+	Err     *wire.Error
+	Stopped bool
 	// Listing is set when the tree is dead, and Exit waits for the overlays' changes.
-	Listing bool  `json:",omitempty"`
-	Exit    *Exit `json:",omitempty"`
+	Listing bool
+	Exit    *Exit
 }
 
 // Exit says how the command ended. No process of its tree is left.

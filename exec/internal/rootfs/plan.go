@@ -47,18 +47,18 @@ func (k Kind) FromHost() bool { return k <= Overlay }
 type Entry struct {
 	Kind   Kind
 	Dest   wire.Text
-	Source wire.Text `json:",omitempty"`
-	IsDir  bool      `json:",omitempty"`
+	Source wire.Text
+	IsDir  bool
 	// Tree, if set, is the host directory or file through which Source is
 	// reached when init could not open it by itself.
-	Tree wire.Text `json:",omitempty"`
+	Tree wire.Text
 	// Omit lists files, relative to Dest, that a View or Overlay leaves out.
-	Omit []wire.Text `json:",omitempty"`
-	Data []byte      `json:",omitempty"`
+	Omit []wire.Text
+	Data []byte
 	// Exists is set when Dest lies in a host directory, where nothing may be created.
-	Exists bool `json:",omitempty"`
+	Exists bool
 	// Optional entries are left out if they cannot be mounted.
-	Optional bool `json:",omitempty"`
+	Optional bool
 }
 
 // A Plan is a whole root. Parents come before what lies in them.
