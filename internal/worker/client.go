@@ -67,13 +67,17 @@ func (c *client) send(reply any) error {
 	encoder.SetEscapeHTML(false)
 	_, err := await(c.ctx, func() (any, error) { return nil, encoder.Encode(reply) })
 	switch {
-	case errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
+	case isHangup(err):
 		c.close()
 	case err != nil && c.ctx.Err() == nil:
 		return fmt.Errorf("write a reply: %w", err)
 	}
 	return nil
 }
+
+// isHangup reports whether a read or write failed because the client has gone. One that
+// closes its socket with a reply unread leaves a reset in place of the end of the input.
+func isHangup(err error) bool { return errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) }
 
 // await calls f, which may block on the client, and gives up on it when ctx is done.
 func await[T any](ctx context.Context, f func() (T, error)) (T, error) {

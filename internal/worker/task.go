@@ -60,13 +60,14 @@ type slot struct {
 	sandbox        *sandbox.Sandbox
 	stdout, stderr *output
 	cfg            *policy.Config
-	paths          []identity // as they were when the sandbox was made
+	paths          []identity // as they were before the sandbox was made
 	lastNotice     atomic.Value
 }
 
 // prepare makes a slot. With directScratch, no symlink may lead to the scratch directory.
 func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) {
-	s := &slot{cfg: cfg}
+	// The paths are noted first: a client that has just had its reply may be changing them now.
+	s := &slot{cfg: cfg, paths: identify(cfg)}
 	var err error
 	if s.stdout, err = newOutput(); err == nil {
 		s.stderr, err = newOutput()
@@ -87,7 +88,6 @@ func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) 
 		s.close()
 		return nil, err
 	}
-	s.paths = identify(cfg)
 	return s, nil
 }
 

@@ -71,7 +71,7 @@ func (w *Worker) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 		line, err := await(client.ctx, func() ([]byte, error) { return readLine(lines) })
 		var req request
 		switch {
-		case errors.Is(err, io.EOF) || client.ctx.Err() != nil:
+		case errors.Is(err, io.EOF), isHangup(err), client.ctx.Err() != nil:
 			return nil
 		case err == nil:
 			req, err = parseRequest(line)
