@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -34,7 +33,7 @@ func activatedListener() (net.Listener, error) {
 }
 
 // serveClients serves each connection as a worker of its own, until ctx ends.
-func serveClients(ctx context.Context, listener net.Listener, serve serveFunc) {
+func serveClients(ctx context.Context, listener net.Listener, p protocol) {
 	manager := control.TakeManager()
 	manager.Ready()
 	context.AfterFunc(ctx, func() {
@@ -55,27 +54,26 @@ func serveClients(ctx context.Context, listener net.Listener, serve serveFunc) {
 		case slots <- struct{}{}:
 			clients.Go(func() {
 				defer func() { <-slots }()
-				serveClient(ctx, conn, serve)
+				serveClient(ctx, conn, p)
 			})
 		default:
-			turnAway(conn, fmt.Errorf("the worker has %d clients already; try again later", maxClients))
+			turnAway(conn, p, fmt.Errorf("the worker has %d clients already; try again later", maxClients))
 			_ = conn.Close()
 		}
 	}
 }
 
-func serveClient(ctx context.Context, conn net.Conn, serve serveFunc) {
+func serveClient(ctx context.Context, conn net.Conn, p protocol) {
 	defer func() { _ = conn.Close() }()
 	// Closing also frees a write to a client that has stopped reading.
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err := serve(ctx, conn, conn); err != nil && ctx.Err() == nil {
-		turnAway(conn, err)
+	if err := p.serve(ctx, conn, conn); err != nil && ctx.Err() == nil {
+		turnAway(conn, p, err)
 	}
 }
 
 // turnAway tells the log, and in the form of a reply the client, why it is not served.
-func turnAway(conn net.Conn, cause error) {
+func turnAway(conn net.Conn, p protocol, cause error) {
 	say("%v", cause)
-	reply := map[string]any{"stdout": "", "stderr": fmt.Sprintf("egressbox: %v\n", cause), "returncode": statusFailed}
-	_ = json.NewEncoder(conn).Encode(reply) // it may be gone
+	_ = printJSON(conn, p.refusal(cause)) // it may be gone
 }

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/egressbox/egressbox/internal/worker"
 )
 
 func TestClientsPastTheCapAreTurnedAway(t *testing.T) {
@@ -20,11 +22,11 @@ func TestClientsPastTheCapAreTurnedAway(t *testing.T) {
 	served, ended := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(ended)
-		serveClients(ctx, listener, func(_ context.Context, in io.Reader, _ io.Writer) error {
+		serveClients(ctx, listener, protocol{refusal: worker.Refusal, serve: func(_ context.Context, in io.Reader, _ io.Writer) error {
 			served <- struct{}{}
 			_, err := io.Copy(io.Discard, in)
 			return err
-		})
+		}})
 	}()
 	dial := func() net.Conn {
 		conn, err := net.Dial("unix", path)

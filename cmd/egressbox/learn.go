@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/grants"
 	"github.com/egressbox/egressbox/internal/learn"
 	"github.com/egressbox/egressbox/policy"
@@ -77,7 +78,7 @@ func runLearn(cfg, kept *policy.Config, name string) error {
 
 	say("learning: the network is open, so the command can reach any named or public host; files stay sandboxed")
 	var learner learn.Learner
-	result, err := runSandbox(cfg, sandbox.Options{Learn: true, Observe: learner.Observe})
+	result, err := runSandbox(cfg, sandbox.Options{Learn: true, Observe: learner.Observe}, nil, nil)
 	if err != nil {
 		return err
 	}
@@ -89,7 +90,7 @@ func runLearn(cfg, kept *policy.Config, name string) error {
 	if err != nil {
 		return err
 	}
-	if (result.ExitCode == 126 || result.ExitCode == 127) && learnt.Learnt+learnt.Refused == 0 {
+	if exitcode.NotStarted(result.ExitCode) && learnt.Learnt+learnt.Refused == 0 {
 		say("the command did not run, so no policy was written")
 		return exitStatus(result.ExitCode)
 	}

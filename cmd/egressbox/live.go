@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/internal/control"
+	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"
 )
@@ -73,7 +74,7 @@ func (r *liveRun) end(status int) int {
 	}
 	// systemd would take any other failure for a crash, and undo the stop.
 	if r.stopped.Load() && r.manager != "" && status != 0 {
-		return 128 + int(syscall.SIGTERM)
+		return exitcode.Signalled(syscall.SIGTERM)
 	}
 	return status
 }

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/hostfs"
 	"github.com/egressbox/egressbox/sandbox"
 )
@@ -58,7 +59,7 @@ func (r *resultFile) write(result sandbox.Result, failure error) {
 		Changes  []sandbox.Change `json:"changes"`
 	}{result.ExitCode, append([]string{}, result.Blocked...), result.Limit, "", append([]sandbox.Change{}, result.Changes...)}
 	if failure != nil {
-		report.ExitCode, report.Error = statusFailed, failure.Error()
+		report.ExitCode, report.Error = exitcode.Failed, failure.Error()
 	}
 	if err := json.NewEncoder(r.file).Encode(report); err != nil && !errors.Is(err, unix.EPIPE) {
 		say("--result-fd: %v", err)

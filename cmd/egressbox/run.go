@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/footprint"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"
@@ -44,7 +45,7 @@ func newRunCommand() *cobra.Command {
 		var result sandbox.Result
 		cfg, err := load()
 		if err == nil {
-			result, err = runReloadable(cfg, load, sandbox.Options{}, report.endWithReader)
+			result, err = runSandbox(cfg, sandbox.Options{}, load, report)
 		}
 		report.write(result, err)
 		if err != nil {
@@ -67,13 +68,8 @@ func takeStagedEnv(cfg *policy.Config) {
 }
 
 // runSandbox runs cfg's command on this process's streams, and passes signals on
-// to it. Each hook is called once the command has started.
-func runSandbox(cfg *policy.Config, opts sandbox.Options, hooks ...func(*sandbox.Sandbox)) (sandbox.Result, error) {
-	return runReloadable(cfg, nil, opts, hooks...)
-}
-
-// runReloadable is runSandbox for a policy that load can read again.
-func runReloadable(cfg *policy.Config, load func() (*policy.Config, error), opts sandbox.Options, hooks ...func(*sandbox.Sandbox)) (sandbox.Result, error) {
+// to it. load reads the policy again for a reload. It may be nil, and so may report.
+func runSandbox(cfg *policy.Config, opts sandbox.Options, load func() (*policy.Config, error), report *resultFile) (sandbox.Result, error) {
 	if len(cfg.Command) == 0 {
 		return sandbox.Result{}, errors.New("no command to run; put one after --, or set command in the policy file")
 	}
@@ -101,7 +97,7 @@ func runReloadable(cfg *policy.Config, load func() (*policy.Config, error), opts
 	}
 	for <-caught; len(signals) > 0; {
 		if s := <-signals; slices.Contains(endingSignals, s) {
-			return sandbox.Result{ExitCode: 128 + int(s.(syscall.Signal))}, box.Close()
+			return sandbox.Result{ExitCode: exitcode.Signalled(s.(syscall.Signal))}, box.Close()
 		}
 	}
 	if err := box.Start(sandbox.Command{Args: cfg.Command}); err != nil {
@@ -114,9 +110,7 @@ func runReloadable(cfg *policy.Config, load func() (*policy.Config, error), opts
 	}()
 	live.begin(box)
 	footprint.TrimSoon()
-	for _, hook := range hooks {
-		hook(box)
-	}
+	report.endWithReader(box)
 	result, err := box.Wait()
 	result.ExitCode = live.end(result.ExitCode)
 	if closeErr := box.Close(); closeErr != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/worker"
 	"github.com/egressbox/egressbox/policy"
 )
@@ -28,9 +29,9 @@ PYTHON is the interpreter, python3 by default.`,
 		Example: `  echo '{"code": "print(6 * 7)"}' | egressbox worker --timeout 10s --allow api.internal:443`,
 	}
 	flags := addPolicyFlags(cmd)
-	protocol := cmd.Flags().String("protocol", "lines", "the `NAME` of the protocol: lines, or run-secured")
+	protocolName := cmd.Flags().String("protocol", "lines", "the `NAME` of the protocol: lines, or run-secured")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		serve, err := loadWorker(*protocol, flags, args)
+		p, err := loadWorker(*protocolName, flags, args)
 		if err != nil {
 			return err
 		}
@@ -40,39 +41,42 @@ PYTHON is the interpreter, python3 by default.`,
 		}
 		return untilSignal(func(ctx context.Context) error {
 			if listener == nil {
-				return serve(ctx, os.Stdin, os.Stdout)
+				return p.serve(ctx, os.Stdin, os.Stdout)
 			}
-			serveClients(ctx, listener, serve)
+			serveClients(ctx, listener, p)
 			return nil
 		})
 	}
 	return cmd
 }
 
-// A serveFunc serves one client.
-type serveFunc func(ctx context.Context, in io.Reader, out io.Writer) error
+// A protocol serves one client, or makes the reply that turns one away.
+type protocol struct {
+	serve   func(ctx context.Context, in io.Reader, out io.Writer) error
+	refusal func(cause error) any
+}
 
-func loadWorker(protocol string, flags *policyFlags, python []string) (serveFunc, error) {
-	switch protocol {
+func loadWorker(name string, flags *policyFlags, python []string) (protocol, error) {
+	switch name {
 	case "lines":
 	case "run-secured":
 		flags.Base = securedPolicy
 		flags.Defaults = []policy.Value{{Key: "memory", Text: "100M"}, {Key: "cpu-time", Text: "5s"}, {Key: "timeout", Text: "4s"}}
 	default:
-		return nil, fmt.Errorf("--protocol %q is unknown; choose lines or run-secured", protocol)
+		return protocol{}, fmt.Errorf("--protocol %q is unknown; choose lines or run-secured", name)
 	}
 	cfg, err := flags.load(python)
 	if err != nil {
-		return nil, err
+		return protocol{}, err
 	}
 	w, err := worker.New(cfg, func(line string) { say("%s", line) })
 	if err != nil {
-		return nil, err
+		return protocol{}, err
 	}
-	if protocol == "run-secured" {
-		return w.ServeSecured, nil
+	if name == "run-secured" {
+		return protocol{w.ServeSecured, worker.SecuredRefusal}, nil
 	}
-	return w.Serve, nil
+	return protocol{w.Serve, worker.Refusal}, nil
 }
 
 // untilSignal calls f with a context that a request to terminate ends, and then exits as if by that signal.
@@ -86,7 +90,7 @@ func untilSignal(f func(context.Context) error) error {
 	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	go func() { cancel(exitStatus(128 + int((<-signals).(syscall.Signal)))) }()
+	go func() { cancel(exitStatus(exitcode.Signalled((<-signals).(syscall.Signal)))) }()
 
 	if err := f(ctx); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/egressbox/egressbox/policy"
 )
@@ -29,7 +30,7 @@ func (w *Worker) ServeSecured(ctx context.Context, in io.Reader, out io.Writer) 
 	if err != nil {
 		result = failure(err)
 	}
-	return client.send(newSecuredReply(result, &w.cfg))
+	return client.send(newSecuredReply(result, w.cfg.Timeout))
 }
 
 func (w *Worker) runSecured(ctx context.Context, data []byte) (outcome, error) {
@@ -67,8 +68,11 @@ func parseSecured(data []byte) (code, scratch string, err error) {
 	return code, scratch, err
 }
 
+// SecuredRefusal is Refusal for a client of ServeSecured.
+func SecuredRefusal(cause error) any { return newSecuredReply(failure(cause), 0) }
+
 // newSecuredReply appends to the error what the sandbox did to the task, as the protocol has no other field for it.
-func newSecuredReply(result outcome, cfg *policy.Config) securedReply {
+func newSecuredReply(result outcome, timeout time.Duration) securedReply {
 	reply := securedReply{Output: result.stdout, Error: result.stderr, Code: result.ExitCode}
 	add := func(format string, args ...any) {
 		if reply.Error != "" && !strings.HasSuffix(reply.Error, "\n") {
@@ -85,7 +89,7 @@ func newSecuredReply(result outcome, cfg *policy.Config) securedReply {
 	switch {
 	case result.timedOut():
 		reply.Code = 1
-		add("timeout: the code timed out after %v", cfg.Timeout)
+		add("timeout: the code timed out after %v", timeout)
 	case result.Limit != "":
 		add("the code hit the %s limit", result.Limit)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/hostfs"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"
@@ -102,7 +103,7 @@ func (o outcome) timedOut() bool { return o.Limit == "timeout" }
 
 // failure is the outcome of a task that never ran, so its stderr is ours to use.
 func failure(err error) outcome {
-	return outcome{Result: sandbox.Result{ExitCode: statusFailed}, stderr: fmt.Sprintf("egressbox: %v\n", err)}
+	return outcome{Result: sandbox.Result{ExitCode: exitcode.Failed}, stderr: fmt.Sprintf("egressbox: %v\n", err)}
 }
 
 // run returns when the command's tree is dead. It kills the tree when ctx is done.
@@ -117,7 +118,7 @@ func (s *slot) run(ctx context.Context, command sandbox.Command) (outcome, error
 	}
 	stdout, stdoutCut := s.stdout.finish()
 	stderr, stderrCut := s.stderr.finish()
-	if notice, ok := s.lastNotice.Load().(string); ok && stdout+stderr == "" && (result.ExitCode == 126 || result.ExitCode == 127) {
+	if notice, ok := s.lastNotice.Load().(string); ok && stdout+stderr == "" && exitcode.NotStarted(result.ExitCode) {
 		stderr = "egressbox: " + notice + "\n" // the interpreter did not start
 	}
 	return outcome{Result: result, stdout: stdout, stderr: stderr, truncated: stdoutCut || stderrCut}, nil

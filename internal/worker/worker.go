@@ -13,9 +13,6 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-// statusFailed is a reply's status when the task could not be run.
-const statusFailed = 125
-
 // A Worker serves clients under one policy. Its methods may be called concurrently.
 type Worker struct {
 	cfg     policy.Config
@@ -100,6 +97,9 @@ func (w *Worker) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 		}
 	}
 }
+
+// Refusal returns the reply that tells a client of Serve why it is not served.
+func Refusal(cause error) any { return newReply(nil, outcome{}, cause) }
 
 func newReply(id json.RawMessage, result outcome, err error) reply {
 	if err != nil {

@@ -115,6 +115,18 @@ func TestChooseScratch(t *testing.T) {
 	}
 }
 
+func TestARefusalHasEveryFieldOfAReply(t *testing.T) {
+	cause := errors.New("busy")
+	for want, refusal := range map[string]any{
+		`{"stdout":"","stderr":"egressbox: busy\n","returncode":125,"id":null,"timed_out":false,"truncated":false,"blocked":[]}`: Refusal(cause),
+		`{"output":"","error":"egressbox: busy\n","code":125}`:                                                                   SecuredRefusal(cause),
+	} {
+		if got, err := json.Marshal(refusal); string(got) != want {
+			t.Errorf("got %s, %v; want %s", got, err, want)
+		}
+	}
+}
+
 func FuzzRequest(f *testing.F) {
 	for _, seed := range []string{
 		`{"code": "print(1)", "language": "sh", "id": [1, {"a": null}], "timeout": 0.5}`,
