@@ -61,14 +61,14 @@ type slot struct {
 	sandbox        *sandbox.Sandbox
 	stdout, stderr *output
 	cfg            *policy.Config
-	paths          []identity // as they were before the sandbox was made
+	paths          []identity // as they were all the while that the sandbox was made
 	lastNotice     atomic.Value
 }
 
 // prepare makes a slot. With directScratch, no symlink may lead to the scratch directory.
 func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) {
-	// The paths are noted first: a client that has just had its reply may be changing them now.
-	s := &slot{cfg: cfg, paths: identify(cfg)}
+	s := &slot{cfg: cfg}
+	before := identify(cfg)
 	var err error
 	if s.stdout, err = newOutput(); err == nil {
 		s.stderr, err = newOutput()
@@ -88,6 +88,10 @@ func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) 
 	if err != nil {
 		s.close()
 		return nil, err
+	}
+	// A client that has just had its reply may have changed a path meanwhile. The slot is then stale already.
+	if slices.Equal(before, identify(cfg)) {
+		s.paths = before
 	}
 	return s, nil
 }
