@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -34,8 +35,9 @@ func (s *Set) Resolve(name string) (hostfs.Path, error) {
 // of those may not lead out to a home or a dot file.
 func (s *Set) ResolveToShow(name string) (hostfs.Path, error) {
 	return s.resolveLeaving(name, func(target string) bool {
-		home, err := hostfs.Resolve(os.Getenv("HOME"))
-		return !hostfs.Unsure(err) && !strings.Contains(target, "/.") && !hostfs.Within(home.Real, target)
+		homes, err := hostfs.Homes()
+		holdsHome := slices.ContainsFunc(homes, func(home string) bool { return hostfs.Within(home, target) })
+		return err == nil && !holdsHome && filepath.Dir(target) != "/home" && !strings.Contains(target, "/.")
 	})
 }
 

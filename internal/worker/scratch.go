@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -35,7 +34,11 @@ func chooseScratch(requested, operators string) (string, error) {
 	case bound != "" && !hostfs.Within(path, bound):
 		return "", fmt.Errorf("scratch %q is outside %s, which the operator has set; name a directory in there", name, bound)
 	case bound == "":
-		if why := tooWide(path, homes()); why != "" {
+		homes, err := hostfs.Homes()
+		if err != nil {
+			return "", fmt.Errorf("scratch %q: %w", name, err)
+		}
+		if why := tooWide(path, homes); why != "" {
 			return "", fmt.Errorf("scratch %q %s; name a directory of its own, like %s", name, why, defaultScratch)
 		}
 	}
@@ -60,10 +63,11 @@ func resolveScratch(name string) (string, error) {
 func tooWide(path string, homes []string) string {
 	within := func(dir string) bool { return hostfs.Within(path, dir) }
 	switch {
-	case slices.Contains([]string{"/tmp", "/var/tmp", "/dev/shm", "/run/lock"}, path):
+	case slices.Contains([]string{"/tmp", "/var/tmp", "/dev/shm"}, path):
 		return "is shared between users"
-	case slices.ContainsFunc([]string{"/etc", "/usr", "/boot", "/bin", "/sbin", "/lib", "/lib64", "/proc", "/sys"}, within),
-		within("/dev") && !within("/dev/shm"), path == "/run":
+	// Under /run are the sockets of services, such as the user's own systemd, that would run code outside.
+	case slices.ContainsFunc([]string{"/etc", "/usr", "/boot", "/bin", "/sbin", "/lib", "/lib64", "/proc", "/sys", "/run"}, within),
+		within("/dev") && !within("/dev/shm"):
 		return "is a system directory"
 	}
 	for _, home := range homes {
@@ -76,23 +80,4 @@ func tooWide(path string, homes []string) string {
 		}
 	}
 	return ""
-}
-
-// homes returns the real paths of the caller's home and of those in passwd.
-func homes() []string {
-	names := []string{"/home", os.Getenv("HOME")}
-	passwd, _ := os.ReadFile("/etc/passwd") // a container may have none
-	for line := range strings.Lines(string(passwd)) {
-		if fields := strings.Split(line, ":"); len(fields) == 7 {
-			names = append(names, fields[5])
-		}
-	}
-	var paths []string
-	for _, name := range names {
-		if filepath.IsAbs(name) {
-			path, _ := hostfs.Resolve(name) // one that is missing or closed is judged by its name
-			paths = append(paths, path.Real)
-		}
-	}
-	return paths
 }

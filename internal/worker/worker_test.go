@@ -104,6 +104,8 @@ func TestChooseScratch(t *testing.T) {
 		{requested: home + "/.ssh", refusal: "dot files"},
 		{requested: "/tmp", refusal: "shared"},
 		{requested: "/etc/new", refusal: "system"},
+		{requested: "/run/user/1000", refusal: "system"},
+		{operators: "/run/jobs", requested: "/run/jobs/1", want: "/run/jobs/1"},
 		{requested: "~/job", refusal: "not expanded"},
 		{requested: "link", refusal: "symlink"},
 		{requested: "link/job", refusal: "symlink"},
