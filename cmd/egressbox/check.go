@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -129,9 +127,7 @@ func (r *checkReport) addRules(verdict string, rules []policy.Rule, from origins
 }
 
 func (r *checkReport) addMounts(cfg *policy.Config) error {
-	existing := *cfg
-	existing.Scratch = "" // or it would be created
-	granted, err := grants.New(&existing, false)
+	granted, err := grants.Preview(cfg)
 	if err != nil {
 		return err
 	}
@@ -146,13 +142,9 @@ func (r *checkReport) addMounts(cfg *policy.Config) error {
 		}
 	}
 	add("ro", granted.ReadOnly)
-	add("rw", granted.Writable)
-	if cfg.Scratch != "" {
-		path, err := granted.Resolve(cfg.Scratch)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("--scratch %s: %w", cfg.Scratch, err)
-		}
-		r.Mounts = append(r.Mounts, mountReport{"scratch", path.Real, path.Real})
+	add("rw", granted.Writable[len(granted.Writable)-len(cfg.RW):]) // without the scratch directory
+	if granted.Scratch != "" {
+		r.Mounts = append(r.Mounts, mountReport{"scratch", granted.Scratch, granted.Scratch})
 	}
 	add("overlay", granted.Overlay)
 	add("hide", granted.Hidden)

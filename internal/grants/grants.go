@@ -27,7 +27,7 @@ type Grant struct {
 // A Set is the grants of one policy.
 type Set struct {
 	ReadOnly, Writable, Overlay, Hidden []Grant
-	// Scratch is the scratch directory, which is among Writable too.
+	// Scratch is the scratch directory. If it exists, it is the first of Writable too.
 	Scratch string
 
 	writable []string
@@ -36,43 +36,72 @@ type Set struct {
 // New resolves the paths of cfg, and creates its scratch directory. With
 // directScratch, no symlink at all may lead there.
 func New(cfg *policy.Config, directScratch bool) (*Set, error) {
+	return newSet(cfg, func(s *Set) (exists bool, err error) {
+		s.Scratch, err = s.makeScratch(cfg.Scratch, directScratch)
+		return true, err
+	})
+}
+
+// Preview is New for a policy that is only looked at, perhaps by another user
+// than will run it. It creates nothing, and does not ask who may write the
+// scratch directory.
+func Preview(cfg *policy.Config) (*Set, error) {
+	return newSet(cfg, func(s *Set) (exists bool, err error) {
+		path, err := s.ResolveToWrite(cfg.Scratch)
+		s.Scratch = path.Real
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return false, err
+		}
+		info, err := os.Lstat(path.Real)
+		if err == nil && !info.IsDir() {
+			return false, errors.New("not a directory; name one")
+		}
+		return err == nil, nil
+	})
+}
+
+// newSet calls findScratch, which sets s.Scratch, if cfg names a scratch directory.
+func newSet(cfg *policy.Config, findScratch func(s *Set) (exists bool, err error)) (*Set, error) {
 	writable, err := writableRoots(cfg)
 	if err != nil {
 		return nil, err
 	}
 	s := &Set{writable: writable}
-	add := func(list *[]Grant, flag, name, dest string) {
+	add := func(list *[]Grant, resolve resolver, flag, name, dest string) {
 		if err == nil {
 			var grant Grant
-			grant, err = s.grant(flag, name, dest)
+			grant, err = newGrant(resolve, flag, name, dest)
 			*list = append(*list, grant)
 		}
 	}
+	var scratchExists bool
 	if cfg.Scratch != "" {
-		if s.Scratch, err = s.makeScratch(cfg.Scratch, directScratch); err != nil {
+		if scratchExists, err = findScratch(s); err != nil {
 			return nil, fmt.Errorf("--scratch %s: %w", cfg.Scratch, err)
 		}
-		add(&s.Writable, "--scratch", cfg.Scratch, "")
+	}
+	if scratchExists {
+		add(&s.Writable, s.ResolveToWrite, "--scratch", cfg.Scratch, "")
 		if err == nil && s.Writable[0].Real != s.Scratch {
 			err = fmt.Errorf("--scratch %s: it was replaced meanwhile; try again", cfg.Scratch)
 		}
 	}
 	for _, grant := range cfg.RO {
-		add(&s.ReadOnly, "--ro", grant.Path, grant.Dest)
+		add(&s.ReadOnly, s.ResolveToShow, "--ro", grant.Path, grant.Dest)
 	}
 	for _, grant := range cfg.RW {
-		add(&s.Writable, "--rw", grant.Path, grant.Dest)
+		add(&s.Writable, s.ResolveToWrite, "--rw", grant.Path, grant.Dest)
 	}
 	for _, name := range cfg.Overlay {
-		add(&s.Overlay, "--overlay", name, "")
+		add(&s.Overlay, s.ResolveToShow, "--overlay", name, "")
 	}
 	for _, name := range cfg.Hide {
-		add(&s.Hidden, "--hide", name, "")
+		add(&s.Hidden, s.Resolve, "--hide", name, "")
 	}
 	return s, err
 }
 
-// writableRoots is where cfg's writable grants lead. A wrong path is left to New.
+// writableRoots is where cfg's writable grants lead. A wrong path is left to newGrant.
 func writableRoots(cfg *policy.Config) ([]string, error) {
 	var roots []string
 	for _, grant := range append([]policy.Grant{{Path: cfg.Scratch}}, cfg.RW...) {
@@ -92,13 +121,12 @@ func (s *Set) CanWrite(path string) bool {
 	return slices.ContainsFunc(s.writable, func(root string) bool { return hostfs.Within(path, root) })
 }
 
-func (s *Set) grant(flag, name, dest string) (Grant, error) {
+type resolver func(name string) (hostfs.Path, error)
+
+func newGrant(resolve resolver, flag, name, dest string) (Grant, error) {
 	grant := Grant{Flag: flag + " " + name}
 	var info fs.FileInfo
 	var err error
-	resolve := map[string]func(string) (hostfs.Path, error){
-		"--ro": s.ResolveToShow, "--overlay": s.ResolveToShow, "--rw": s.ResolveToWrite, "--scratch": s.ResolveToWrite, "--hide": s.Resolve,
-	}[flag]
 	if grant.Path, err = resolve(name); err == nil {
 		info, err = os.Lstat(grant.Real)
 	}
