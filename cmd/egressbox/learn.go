@@ -101,13 +101,13 @@ func runLearn(cfg, kept *policy.Config, name string) error {
 	return exitStatus(result.ExitCode)
 }
 
-// resolveOutput refuses a link that an earlier run with the same grants could have planted.
+// resolveOutput refuses a link that an earlier run, or a cloned repository, could have planted.
 func resolveOutput(cfg *policy.Config, name string) (string, error) {
 	granted, err := grants.New(cfg, false)
 	if err != nil {
 		return "", err
 	}
-	path, err := granted.Resolve(name)
+	path, err := granted.ResolveToWrite(name)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", fmt.Errorf("--output %s: %w", name, err)
 	}
