@@ -62,7 +62,7 @@ func settingWarnings(cfg *policy.Config, pol *policy.Policy) (warnings []string)
 		warn("--user %s: the command owns root's files wherever they are shown", cfg.User)
 	}
 	for _, name := range cfg.Sources {
-		if info, err := os.Stat(name); err == nil && info.Size() == 0 {
+		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
 			warn("%s is empty", name)
 		}
 	}

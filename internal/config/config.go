@@ -28,6 +28,7 @@ type Loader struct {
 	Seen func(policy.Value)
 
 	streams map[string][]byte // what pipes held: they can be read only once
+	loaded  bool
 }
 
 // Load reads the files afresh. A command that is not empty replaces the files' own.
@@ -50,6 +51,7 @@ func (l *Loader) Load(command []string) (*policy.Config, error) {
 	if err := b.config.Validate(); err != nil {
 		return nil, err
 	}
+	l.loaded = true
 	config := b.config
 	return &config, nil
 }
@@ -146,11 +148,12 @@ func (b *build) include(path string, parse parser) error {
 	if err != nil {
 		return placedError{err}
 	}
+	// A stream that has a name is a source too: the name may be a planted symlink.
+	if !isDescriptor(path) && !slices.Contains(b.config.Sources, path) {
+		b.config.Sources = append(b.config.Sources, path)
+	}
 	if info == nil {
 		return b.apply(values, "")
-	}
-	if !slices.Contains(b.config.Sources, path) {
-		b.config.Sources = append(b.config.Sources, path)
 	}
 	return b.apply(values, dirOf(path))
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/egressbox/egressbox/internal/privilege"
 )
@@ -23,7 +24,12 @@ func (l *Loader) read(path string) ([]byte, os.FileInfo, error) {
 	if data, ok := l.streams[path]; ok {
 		return data, nil, nil
 	}
-	file, err := os.Open(path) //nolint:gosec // the operator names it
+	// A reload must not wait for a FIFO's writer, or take the command's input.
+	flags := os.O_RDONLY | syscall.O_NOCTTY
+	if l.loaded {
+		flags |= syscall.O_NONBLOCK
+	}
+	file, err := os.OpenFile(path, flags, 0) //nolint:gosec // the operator names it
 	if err != nil {
 		return nil, nil, unreadable(path, err)
 	}
@@ -32,6 +38,10 @@ func (l *Loader) read(path string) ([]byte, os.FileInfo, error) {
 	if err != nil {
 		return nil, nil, unreadable(path, err)
 	}
+	stream := !info.Mode().IsRegular() || isDescriptor(path)
+	if stream && l.loaded {
+		return nil, nil, fmt.Errorf("%s is not a regular file, and a reload reads no other kind; make it one, or restart the run", path)
+	}
 	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
 	if err != nil {
 		return nil, nil, unreadable(path, err)
@@ -39,8 +49,7 @@ func (l *Loader) read(path string) ([]byte, os.FileInfo, error) {
 	if len(data) > maxFileSize {
 		return nil, nil, fmt.Errorf("%s is larger than %d MiB; check that it is the right file, or shorten it", path, maxFileSize>>20)
 	}
-	descriptor := path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/")
-	if info.Mode().IsRegular() && !descriptor {
+	if !stream {
 		return data, info, nil
 	}
 	if l.streams == nil {
@@ -48,6 +57,10 @@ func (l *Loader) read(path string) ([]byte, os.FileInfo, error) {
 	}
 	l.streams[path] = data
 	return data, nil, nil
+}
+
+func isDescriptor(path string) bool {
+	return path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/")
 }
 
 func unreadable(path string, err error) error {
