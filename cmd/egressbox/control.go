@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -13,10 +14,11 @@ import (
 
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/control"
+	"github.com/egressbox/egressbox/policy"
 )
 
-// defaultGrace is how many seconds a stopped command has to save its work; as with Docker.
-const defaultGrace = 10
+// defaultGrace is how long a stopped command has to save its work; as with Docker.
+const defaultGrace = "10s"
 
 // maxCommandColumn keeps a row of ps short. --json has the rest.
 const maxCommandColumn = 60
@@ -60,9 +62,9 @@ changed that needs a restart, the old policy stays and the exit status is 125.`,
 }
 
 func newStopCommand() *cobra.Command {
-	var grace uint32
+	var graceText string
 	cmd := &cobra.Command{
-		Use:   "stop [--grace SECONDS] [UID/]NAME",
+		Use:   "stop [--grace TIME] [UID/]NAME",
 		Short: "end a named run",
 		Long: `Send SIGTERM to a run's command, kill its whole tree if it outlasts the grace,
 and wait until the run is over.`,
@@ -71,11 +73,29 @@ and wait until the run is over.`,
 			if len(args) != 1 {
 				return needsOneName(cmd)
 			}
-			return control.Stop(args[0], time.Duration(grace)*time.Second)
+			grace, err := parseGrace(graceText)
+			if err != nil {
+				return err
+			}
+			return control.Stop(args[0], grace)
 		},
 	}
-	cmd.Flags().Uint32Var(&grace, "grace", defaultGrace, "how many `seconds` the command has to end by itself")
+	cmd.Flags().StringVar(&graceText, "grace", defaultGrace, "the `TIME` that the command has to end by itself")
 	return cmd
+}
+
+// parseGrace takes what --timeout does, and zero.
+func parseGrace(text string) (time.Duration, error) {
+	if d, err := time.ParseDuration(text); err == nil && d == 0 {
+		return 0, nil
+	}
+	var cfg policy.Config
+	settings := policy.Settings()
+	timeout := settings[slices.IndexFunc(settings, func(s policy.Setting) bool { return s.Key == "timeout" })]
+	if timeout.Set(&cfg, text, nil) != nil {
+		return 0, fmt.Errorf("--grace cannot be %q; write it like 30s, 2m or 0", text)
+	}
+	return cfg.Timeout, nil
 }
 
 func needsOneName(cmd *cobra.Command) error {

@@ -22,10 +22,10 @@ const probeTimeout = 30 * time.Second
 func newDoctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
-		Short: "Try what a sandbox needs on this host, and say how to fix what fails",
-		Long: `Starts a few real sandboxes, and prints what works, what does not, and the remedy.
+		Short: "try what a sandbox needs on this host, and say how to fix it",
+		Long: `Start a few real sandboxes, and print what works, what does not, and the remedy.
 No packet leaves the machine. The exit status is 0 if a default run would work, else 1.`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !doctor.Report(cmd.OutOrStdout(), append(doctor.HostProbes(), sandboxProbes()...)) {
 				return exitStatus(1)

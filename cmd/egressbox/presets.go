@@ -13,12 +13,13 @@ import (
 
 // presetReport is one element of what presets --json prints.
 type presetReport struct {
-	Name  string   `json:"name"`
-	From  string   `json:"from"`
-	About string   `json:"about"`
-	Allow []string `json:"allow"`
-	Deny  []string `json:"deny,omitempty"`
-	Error string   `json:"error,omitempty"`
+	Name         string   `json:"name"`
+	From         string   `json:"from"`
+	About        string   `json:"about"`
+	Allow        []string `json:"allow"`
+	Deny         []string `json:"deny"`
+	AllowPrivate []string `json:"allow_private"`
+	Error        string   `json:"error,omitempty"`
 }
 
 func newPresetsCommand() *cobra.Command {
@@ -42,7 +43,7 @@ of rules in NAME.txt, in /etc/egressbox/presets or ~/.config/egressbox/presets.`
 		}
 		var reports []presetReport
 		for _, p := range all {
-			if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, p.Name) }) {
+			if len(names) == 0 || slices.ContainsFunc(names, p.Called) {
 				reports = append(reports, describePreset(p))
 			}
 		}
@@ -59,7 +60,10 @@ func loadPreset(name string) (*policy.Config, error) {
 }
 
 func describePreset(p config.Preset) presetReport {
-	report := presetReport{Name: p.Name, From: p.Origin(), About: strings.Join(p.About(), "\n"), Allow: []string{}}
+	report := presetReport{
+		Name: p.Name, From: p.Origin(), About: strings.Join(p.About(), "\n"),
+		Allow: []string{}, Deny: []string{}, AllowPrivate: []string{},
+	}
 	cfg, err := loadPreset(p.Name)
 	if err != nil {
 		report.Error = err.Error()
@@ -70,6 +74,9 @@ func describePreset(p config.Preset) presetReport {
 	}
 	for _, rule := range cfg.Deny {
 		report.Deny = append(report.Deny, rule.String())
+	}
+	for _, prefix := range cfg.AllowPrivate {
+		report.AllowPrivate = append(report.AllowPrivate, prefix.String())
 	}
 	return report
 }
@@ -88,6 +95,9 @@ func presetLines(reports []presetReport) (lines []string) {
 		}
 		for _, rule := range r.Deny {
 			lines = append(lines, "    deny "+rule)
+		}
+		for _, prefix := range r.AllowPrivate {
+			lines = append(lines, "    allow-private "+prefix)
 		}
 		if r.Error != "" {
 			lines = append(lines, "    unusable: "+r.Error)

@@ -114,6 +114,13 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; see %s", err, helpCommandLine(cmd))
 }
 
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes no argument, but got %q; leave it out", cmd.Name(), args[0])
+	}
+	return nil
+}
+
 func needsValue(name, placeholder string) error {
 	return fmt.Errorf("--%s needs a value; write --%s %s", name, name, placeholder)
 }

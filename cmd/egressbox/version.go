@@ -17,10 +17,8 @@ func newVersionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
 		Short: "print the version and the commit",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return fmt.Errorf("version takes no argument, but got %q; leave it out", args[0])
-			}
+		Args:  noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			builtVersion, builtCommit := recordedBuild()
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "egressbox %s\ncommit %s\n%s %s/%s\n",
 				cmp.Or(version, builtVersion, "devel"),

@@ -22,8 +22,8 @@ func newWorkerCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "worker [flags] [-- PYTHON]",
 		Short: "run code that arrives as JSON, each task in a fresh sandbox",
-		Long: `Reads one JSON object a line, {"code": ...} with optional "language" (python, bash, sh),
-"id" and "timeout", and writes one line back for each: "stdout", "stderr", "returncode", "id",
+		Long: `Read one JSON object a line, {"code": ...} with optional "language" (python, bash, sh),
+"id" and "timeout", and write one line back for each: "stdout", "stderr", "returncode", "id",
 "timed_out", "truncated" and "blocked". Only --scratch and --rw last from task to task.
 PYTHON is the interpreter, python3 by default.`,
 		Example: `  echo '{"code": "print(6 * 7)"}' | egressbox worker --timeout 10s --allow api.internal:443`,

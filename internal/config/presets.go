@@ -23,6 +23,9 @@ type Preset struct {
 	Path string // empty if it is shipped with egressbox
 }
 
+// Called reports whether name, as someone typed it, is the preset's.
+func (p Preset) Called(name string) bool { return p.Name == strings.ToLower(strings.TrimSpace(name)) }
+
 // Origin returns the preset's file, or "shipped".
 func (p Preset) Origin() string {
 	if p.Path == "" {
@@ -101,7 +104,7 @@ func findPreset(name string) (Preset, error) {
 	var found []Preset
 	for _, p := range all {
 		names = append(names, p.Name)
-		if p.Name == strings.ToLower(strings.TrimSpace(name)) {
+		if p.Called(name) {
 			found = append(found, p)
 		}
 	}
