@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/hostfs"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"
@@ -60,13 +61,14 @@ type slot struct {
 	sandbox        *sandbox.Sandbox
 	stdout, stderr *output
 	cfg            *policy.Config
-	paths          []identity // as they were when the sandbox was made
+	paths          []identity // as they were all the while that the sandbox was made
 	lastNotice     atomic.Value
 }
 
 // prepare makes a slot. With directScratch, no symlink may lead to the scratch directory.
 func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) {
 	s := &slot{cfg: cfg}
+	before := identify(cfg)
 	var err error
 	if s.stdout, err = newOutput(); err == nil {
 		s.stderr, err = newOutput()
@@ -87,7 +89,10 @@ func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) 
 		s.close()
 		return nil, err
 	}
-	s.paths = identify(cfg)
+	// A client that has just had its reply may have changed a path meanwhile. The slot is then stale already.
+	if slices.Equal(before, identify(cfg)) {
+		s.paths = before
+	}
 	return s, nil
 }
 
@@ -102,7 +107,7 @@ func (o outcome) timedOut() bool { return o.Limit == "timeout" }
 
 // failure is the outcome of a task that never ran, so its stderr is ours to use.
 func failure(err error) outcome {
-	return outcome{Result: sandbox.Result{ExitCode: statusFailed}, stderr: fmt.Sprintf("egressbox: %v\n", err)}
+	return outcome{Result: sandbox.Result{ExitCode: exitcode.Failed}, stderr: fmt.Sprintf("egressbox: %v\n", err)}
 }
 
 // run returns when the command's tree is dead. It kills the tree when ctx is done.
@@ -117,7 +122,7 @@ func (s *slot) run(ctx context.Context, command sandbox.Command) (outcome, error
 	}
 	stdout, stdoutCut := s.stdout.finish()
 	stderr, stderrCut := s.stderr.finish()
-	if notice, ok := s.lastNotice.Load().(string); ok && stdout+stderr == "" && (result.ExitCode == 126 || result.ExitCode == 127) {
+	if notice, ok := s.lastNotice.Load().(string); ok && stdout+stderr == "" && exitcode.NotStarted(result.ExitCode) {
 		stderr = "egressbox: " + notice + "\n" // the interpreter did not start
 	}
 	return outcome{Result: result, stdout: stdout, stderr: stderr, truncated: stdoutCut || stderrCut}, nil

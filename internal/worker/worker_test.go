@@ -104,6 +104,8 @@ func TestChooseScratch(t *testing.T) {
 		{requested: home + "/.ssh", refusal: "dot files"},
 		{requested: "/tmp", refusal: "shared"},
 		{requested: "/etc/new", refusal: "system"},
+		{requested: "/run/user/1000", refusal: "system"},
+		{operators: "/run/jobs", requested: "/run/jobs/1", want: "/run/jobs/1"},
 		{requested: "~/job", refusal: "not expanded"},
 		{requested: "link", refusal: "symlink"},
 		{requested: "link/job", refusal: "symlink"},
@@ -111,6 +113,18 @@ func TestChooseScratch(t *testing.T) {
 		got, err := chooseScratch(c.requested, c.operators)
 		if got != c.want || (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
 			t.Errorf("%+v: got %q, %v", c, got, err)
+		}
+	}
+}
+
+func TestARefusalHasEveryFieldOfAReply(t *testing.T) {
+	cause := errors.New("busy")
+	for want, refusal := range map[string]any{
+		`{"stdout":"","stderr":"egressbox: busy\n","returncode":125,"id":null,"timed_out":false,"truncated":false,"blocked":[]}`: Refusal(cause),
+		`{"output":"","error":"egressbox: busy\n","code":125}`:                                                                   SecuredRefusal(cause),
+	} {
+		if got, err := json.Marshal(refusal); string(got) != want {
+			t.Errorf("got %s, %v; want %s", got, err, want)
 		}
 	}
 }
