@@ -32,6 +32,24 @@ func TestCheckJudgesTheScratchDirectoryAsARunDoes(t *testing.T) {
 	b.Run("check", "--scratch", "s", "--ro", "../data").Exits(0).Shows("scratch       " + b.Path("s"))
 }
 
+func TestCheckPlansTheRoot(t *testing.T) {
+	b := box.New(t)
+	b.Write("file", "")
+	for flags, cause := range map[string]string{
+		"--user no-such-user":           "--user",
+		"--ro /":                        "whole root",
+		"--workdir missing":             "--workdir",
+		"--overlay file":                "not a directory",
+		"--ro file --rw file":           "already granted",
+		"--overlay . --overlay-save ..": "already exists",
+	} {
+		b.Run(box.Split("check " + flags)...).Misuse(cause)
+	}
+	b.Run("check", "--user", "4321", "--scratch", "new", "--workdir", "new").Exits(0)
+	tool := b.Write(b.Home+"/tools/tool", "#!/bin/sh\n")
+	b.Run("check", "--", tool).Exits(0).Shows("toolchain     " + tool)
+}
+
 func TestReloadWaitsForNoFIFO(t *testing.T) {
 	b := box.New(t)
 	b.Write("list", "api.internal\n")

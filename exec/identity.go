@@ -36,13 +36,17 @@ func resolveIdentity(name string) (identity, error) {
 	id, err := lookUpUser(name)
 	switch {
 	case err != nil:
-		return id, fmt.Errorf("--user %s: %w; give a name from /etc/passwd, a uid, or UID:GID", name, err)
+		return id, unknownUser(name, err)
 	case id.UID == caller.UID && (id.GID == caller.GID || !strings.Contains(name, ":")):
 		return identity{User: caller}, nil
 	case !privilege.Root():
 		return id, fmt.Errorf("--user %s: only root can run a command as another user; leave the flag out", name)
 	}
 	return id, nil
+}
+
+func unknownUser(name string, err error) error {
+	return fmt.Errorf("--user %s: %w; give a name from /etc/passwd, a uid, or UID:GID", name, err)
 }
 
 // lookUpUser reads USER[:GROUP], each a name or a number.

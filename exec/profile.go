@@ -16,12 +16,6 @@ import (
 // maxProfileSize is a hundred times Docker's default profile.
 const maxProfileSize = 2 << 20
 
-// CheckProfile reports what a run would find wrong with a --seccomp file.
-func CheckProfile(name string) error {
-	_, _, err := loadProfile(name)
-	return err
-}
-
 // loadProfile compiles the operator's seccomp profile, with a new pass.
 func loadProfile(name string) (filter []unix.SockFilter, pass seccomp.Pass, err error) {
 	text, err := readProfile(name)

@@ -35,7 +35,7 @@ type destinationReport struct {
 }
 
 type mountReport struct {
-	Mode string `json:"mode"` // the setting's key
+	Mode string `json:"mode"` // the setting's key, or toolchain
 	Path string `json:"path"`
 	Dest string `json:"dest"`
 }
@@ -106,11 +106,6 @@ func check(cfg *policy.Config, from origins) (*checkReport, error) {
 	if err := r.addMounts(cfg); err != nil {
 		return nil, err
 	}
-	if cfg.Seccomp != "" {
-		if err := exec.CheckProfile(cfg.Seccomp); err != nil {
-			return nil, err
-		}
-	}
 	r.addSettings(cfg)
 	r.Warnings = append(r.Warnings, slices.Concat(mountWarnings(r.Mounts), settingWarnings(cfg, pol))...)
 	return r, nil
@@ -148,7 +143,11 @@ func (r *checkReport) addMounts(cfg *policy.Config) error {
 	}
 	add("overlay", granted.Overlay)
 	add("hide", granted.Hidden)
-	return nil
+	toolchains, err := exec.Preview(cfg, granted)
+	for _, path := range toolchains {
+		r.Mounts = append(r.Mounts, mountReport{"toolchain", path, path})
+	}
+	return err
 }
 
 func (r *checkReport) addSettings(cfg *policy.Config) {
@@ -192,7 +191,7 @@ func (r *checkReport) lines() (lines []string) {
 	for _, d := range r.Destinations {
 		destinations = append(destinations, row(d.Verdict, fmt.Sprintf("%-30s  %s%s", d.Rule, d.Means, aside(d.From))))
 	}
-	mounts := []string{row("by default", "the system, working directory and toolchain read-only; /tmp and $HOME private")}
+	mounts := []string{row("by default", "the system and the working directory read-only; /tmp and $HOME private")}
 	for _, m := range r.Mounts {
 		if m.Dest != m.Path {
 			m.Path += " at " + m.Dest

@@ -35,7 +35,7 @@ func mountRisk(m mountReport, home string) string {
 	holdsHome := hostfs.Within(home, m.Path) || m.Path == "/home" || filepath.Dir(m.Path) == "/home"
 	info, err := os.Stat(m.Path)
 	switch {
-	case m.Mode == "hide":
+	case m.Mode == "hide", m.Mode == "toolchain":
 	case holdsHome && writable:
 		return "a writable home gives away its keys, and its start-up files later run outside the sandbox; grant a subdirectory"
 	case holdsHome:

@@ -22,7 +22,9 @@ import (
 const (
 	// Hostname is the sandbox's host name.
 	Hostname = "egressbox"
-	home     = "/home/sandbox"
+	// Home is the command's home directory.
+	Home = home
+	home = "/home/sandbox"
 )
 
 // A User is who the command is, inside.
@@ -52,6 +54,8 @@ type Layout struct {
 	Entries []rootfs.Entry
 	Workdir string
 	Env     []string
+	// Toolchains are the host paths shown for programs, which no flag names.
+	Toolchains []string
 	// Notices are for the user now, and Hints if the command fails.
 	Notices, Hints []string
 }
@@ -93,6 +97,7 @@ func New(request Request) (Layout, error) {
 	if err := p.separateMounts(); err != nil {
 		return Layout{}, err
 	}
+	p.Toolchains = slices.DeleteFunc(p.Toolchains, func(path string) bool { return len(p.views(path)) == 0 }) // hidden
 	p.explainAbsentArguments()
 	return p.finish()
 }
@@ -153,7 +158,10 @@ func (p *planner) addToolchains(env variables) toolchain.Needs {
 	}, p.Programs)
 	slices.Sort(needs.Paths)
 	for _, path := range needs.Paths {
-		p.show(path)
+		if p.free(path) {
+			p.show(path)
+			p.Toolchains = append(p.Toolchains, path)
+		}
 	}
 	p.addLinks(needs.Links)
 	return needs

@@ -1,0 +1,47 @@
+package exec
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/egressbox/egressbox/exec/internal/layout"
+	"github.com/egressbox/egressbox/internal/grants"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// Preview returns the toolchain paths that a run of cfg would show, or what it would find wrong with
+// the user, the seccomp profile or the files. It starts and creates nothing, and needs no root.
+func Preview(cfg *policy.Config, granted *grants.Set) (toolchains []string, err error) {
+	if cfg.User != "" {
+		if _, err := lookUpUser(cfg.User); err != nil {
+			return nil, unknownUser(cfg.User, err)
+		}
+	}
+	if cfg.Seccomp != "" {
+		if _, _, err := loadProfile(cfg.Seccomp); err != nil {
+			return nil, err
+		}
+	}
+	request := layout.Request{
+		Grants: granted, Workdir: cfg.Workdir, Env: cfg.Env,
+		Args: cfg.Command, Programs: cfg.Command[:min(1, len(cfg.Command))],
+	}
+	if _, err := os.Lstat(granted.Scratch); err != nil && granted.Scratch != "" {
+		// A run would create it, as empty as the sandbox's home.
+		if path, _ := granted.Resolve(cfg.Workdir); cfg.Workdir == "" || path.Real == granted.Scratch {
+			request.Workdir = layout.Home
+		}
+	}
+	planned, err := layout.New(request)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.OverlaySave != "" {
+		review, err := newReview(cfg.OverlaySave, granted)
+		if err != nil {
+			return nil, fmt.Errorf("--overlay-save %s: %w", cfg.OverlaySave, err)
+		}
+		review.close()
+	}
+	return planned.Toolchains, nil
+}
