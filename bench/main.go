@@ -50,7 +50,7 @@ func run() error {
 	flag.StringVar(&b.python, "python", "", "`path` of a Python with numpy")
 	flag.StringVar(&b.sandlockPython, "sandlock-python", "", "`path` of a Python with sandlock")
 	flag.StringVar(&b.srt, "srt", "", "`path` of sandbox-runtime's srt")
-	flag.IntVar(&b.rounds, "rounds", 5, "samples of each figure")
+	flag.IntVar(&b.rounds, "rounds", 15, "samples of each figure")
 	flag.DurationVar(&b.window, "window", 300*time.Millisecond, "length of a sample")
 	flag.IntVar(&b.crowd, "crowd", 200, "sandboxes at once")
 	quick := flag.Bool("quick", false, "one short round and a small crowd: shows that all runs, and measures nothing well")

@@ -47,17 +47,17 @@ func quantile(values []float64, q float64) float64 {
 
 func median(values []float64) float64 { return quantile(values, 0.5) }
 
-// ratio is the median, over the rounds, of a sample over another sandbox's in the same round.
-func (r *report) ratio(at cell, to string) (float64, bool) {
+// ratios returns each round's sample over another sandbox's in the same round, if there are any.
+func (r *report) ratios(at cell, to string) []float64 {
 	samples, others := r.samples[at], r.samples[cell{at.workload, to}]
 	if len(samples) == 0 || len(samples) != len(others) || slices.Contains(others, 0) {
-		return 0, false
+		return nil
 	}
 	ratios := make([]float64, len(samples))
 	for i := range samples {
 		ratios[i] = samples[i] / others[i]
 	}
-	return median(ratios), true
+	return ratios
 }
 
 // round keeps three significant digits, or all those before the point.
@@ -86,8 +86,8 @@ func (r *report) figure(w *workload, s *sandbox) string {
 	if len(samples) > 1 {
 		text += fmt.Sprintf(" ±%.0f%%", 50*(quantile(samples, 0.75)-quantile(samples, 0.25))/median(samples))
 	}
-	if ratio, ok := r.ratio(at, baseline); ok && s.name != baseline {
-		text += " (" + round(ratio) + "×)"
+	if ratios := r.ratios(at, baseline); ratios != nil && s.name != baseline {
+		text += " (" + round(median(ratios)) + "×)"
 	}
 	return text
 }

@@ -36,7 +36,7 @@ func TestReportRewritesOnlyTheFigures(t *testing.T) {
 	for _, want := range []string{
 		"before\n" + beginMark, endMark + "after\n",
 		"| egressbox | 300 µs ±6", "% (1.50×) |", "| sandbox-runtime |  | failed |", "HTTPS bulk: `no proxy`",
-		"| ≤ 1.8× no sandbox | 1.50× | met |", "| ≥ 0.8× no sandbox | 0.70× | missed |", "| ≤ 12 MB | 11.0 MB | met |",
+		"| ≤ 1.8× no sandbox | 1.50× | met | 1.50 to 3.00 |", "| ≥ 0.8× no sandbox | 0.70× | missed |", "| ≤ 12 MB | 11.0 MB | met |",
 	} {
 		if !strings.Contains(string(page), want) {
 			t.Errorf("want %q in\n%s", want, page)

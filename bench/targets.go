@@ -30,19 +30,18 @@ func find[T fmt.Stringer](items []T, name string) T {
 
 // targetRows compares what was measured with the targets.
 func (r *report) targetRows() [][]string {
-	rows := [][]string{{"", "target", "measured", ""}}
+	rows := [][]string{{"", "target", "measured", "", "middle half of the rounds"}}
 	for _, t := range targets {
 		at := cell{t.workload, t.sandbox}
-		value, measured := r.ratio(at, t.against)
-		if !measured && (t.against != "" || len(r.samples[at]) == 0) {
+		ratios := r.ratios(at, t.against)
+		if ratios == nil && (t.against != "" || len(r.samples[at]) == 0) {
 			continue
 		}
 		w := find(r.workloads, t.workload)
-		symbol, reference := " "+w.unit.symbol, ""
-		if t.against == "" {
-			value = median(r.samples[at]) * w.unit.scale
-		} else {
-			symbol, reference = "×", " "+find(r.sandboxes, t.against).title
+		value, symbol, reference, spread := median(r.samples[at])*w.unit.scale, " "+w.unit.symbol, "", ""
+		if t.against != "" {
+			value, symbol, reference = median(ratios), "×", " "+find(r.sandboxes, t.against).title
+			spread = round(quantile(ratios, 0.25)) + " to " + round(quantile(ratios, 0.75))
 		}
 		relation, met := "≤", value <= t.bound
 		if w.unit.higherIsGood {
@@ -54,7 +53,7 @@ func (r *report) targetRows() [][]string {
 		}
 		rows = append(rows, []string{
 			find(r.sandboxes, t.sandbox).title + ": " + w.title,
-			fmt.Sprintf("%s %g%s%s", relation, t.bound, symbol, reference), round(value) + symbol, verdict,
+			fmt.Sprintf("%s %g%s%s", relation, t.bound, symbol, reference), round(value) + symbol, verdict, spread,
 		})
 	}
 	return rows

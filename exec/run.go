@@ -11,16 +11,13 @@ import (
 
 	"github.com/egressbox/egressbox/exec/internal/limits"
 	"github.com/egressbox/egressbox/exec/internal/pid1"
+	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/wire"
 )
 
-const (
-	// killPatience is how long a killed run gets to report and to pass its output
-	// on. A reader that has stalled must not outlast --timeout.
-	killPatience = 2 * time.Second
-	// statusKilled is the exit status after SIGKILL.
-	statusKilled = 128 + int(unix.SIGKILL)
-)
+// killPatience is how long a killed run gets to report and to pass its output
+// on. A reader that has stalled must not outlast --timeout.
+const killPatience = 2 * time.Second
 
 // A Hit is a limit that the command ran into. A Fatal one ended the run.
 type Hit = limits.Hit
@@ -72,7 +69,7 @@ func (p *Process) Wait() (Exit, error) {
 
 	exit := Exit{Code: last.Code, Message: last.Message, Hints: p.hints, Hits: p.limits.Hits()}
 	if len(exit.Hits) > 0 && exit.Hits[0].Fatal {
-		exit.Code = statusKilled
+		exit.Code = exitcode.Signalled(unix.SIGKILL)
 	}
 	if last.TmpFull {
 		exit.Hits = append(exit.Hits, Hit{Limit: "tmp-size", Message: fmt.Sprintf(
@@ -111,7 +108,7 @@ func (p *Process) lastReport() (pid1.Exit, error) {
 		}
 		select {
 		case <-p.abandon:
-			return pid1.Exit{Code: statusKilled}, nil
+			return pid1.Exit{Code: exitcode.Signalled(unix.SIGKILL)}, nil
 		default:
 			return pid1.Exit{}, fmt.Errorf("the sandbox's init was killed, and the command with it: %w", err)
 		}

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Namespace is a network namespace with a thread that lives in it.
+// A Namespace is a network namespace with a thread that lives in it. Both last as long as the process.
 type Namespace struct {
 	jobs    chan func() error
 	results chan error
@@ -28,10 +28,10 @@ func New() *Namespace {
 }
 
 func (ns *Namespace) serve() {
-	// Never unlocked: the runtime then ends the thread with this goroutine, and never reuses it.
+	// Never unlocked, so the runtime gives the thread to no other goroutine.
 	runtime.LockOSThread()
 	if unix.Gettid() == unix.Getpid() {
-		// The main thread cannot end, and /proc/self shows its namespace as the whole process's.
+		// /proc/self shows the main thread's namespace as the whole process's.
 		// Holding it until another thread has the job keeps the job off it.
 		moved := make(chan struct{})
 		go func() {
@@ -58,11 +58,6 @@ func (ns *Namespace) serve() {
 func (ns *Namespace) Do(f func() error) error {
 	ns.jobs <- f
 	return <-ns.results
-}
-
-// Close ends the thread. The kernel removes the namespace once no socket or file refers to it.
-func (ns *Namespace) Close() {
-	close(ns.jobs)
 }
 
 // Open returns the calling thread's network namespace as a file. proc is the root of a procfs.

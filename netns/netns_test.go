@@ -30,7 +30,6 @@ func TestOnlyDoRunsInTheNamespace(t *testing.T) {
 	seen := map[string]bool{home: true}
 	for range 20 {
 		ns := netns.New()
-		t.Cleanup(ns.Close)
 		var inside, child string
 		must(t, ns.Do(func() (err error) {
 			started := make(chan struct{})
@@ -62,7 +61,6 @@ func TestVethCarriesBothFamilies(t *testing.T) {
 	)
 	for i := range spaces {
 		spaces[i] = netns.New()
-		t.Cleanup(spaces[i].Close)
 		must(t, spaces[i].Do(func() (err error) { links[i], err = netns.OpenLinks(); return err }))
 		t.Cleanup(links[i].Close)
 	}

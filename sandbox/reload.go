@@ -20,12 +20,18 @@ func (s *Sandbox) Reload(cfg *policy.Config) error {
 	if err == nil {
 		err = s.network.Reload(cfg)
 	}
-	event := Event{Event: audit.Reload}
 	if err != nil {
-		event.Reason = err.Error()
+		s.ReloadFailed(err)
+		return err
 	}
-	s.recorder.Record(event)
-	return err
+	s.recorder.Record(Event{Event: audit.Reload})
+	return nil
+}
+
+// ReloadFailed puts in the audit log a reload that did not get as far as Reload,
+// such as one of a file that could not be read.
+func (s *Sandbox) ReloadFailed(cause error) {
+	s.recorder.Record(Event{Event: audit.Reload, Reason: cause.Error()})
 }
 
 func (s *Sandbox) checkReload(cfg *policy.Config) error {

@@ -8,12 +8,7 @@ import (
 
 	"github.com/egressbox/egressbox/exec"
 	"github.com/egressbox/egressbox/internal/audit"
-)
-
-// The exit statuses that are not the command's own.
-const (
-	statusTimeout = 124
-	statusFailed  = 125
+	"github.com/egressbox/egressbox/internal/exitcode"
 )
 
 // A Command is what a sandbox runs.
@@ -94,7 +89,7 @@ func (s *Sandbox) supervise(timeout time.Duration) (exec.Exit, error) {
 	}
 	if interrupted || due && exit.Abandoned {
 		hit := exec.Hit{Limit: "timeout", Fatal: true, Message: fmt.Sprintf("timeout: the run was ended after %v (--timeout)", timeout)}
-		exit.Code, exit.Hits = statusTimeout, append([]exec.Hit{hit}, exit.Hits...)
+		exit.Code, exit.Hits = exitcode.Timeout, append([]exec.Hit{hit}, exit.Hits...)
 	}
 	return exit, withRemedy(err)
 }
@@ -104,7 +99,7 @@ func (s *Sandbox) finish(exit exec.Exit, err error) {
 	defer close(s.done)
 	s.result = Result{ExitCode: exit.Code, Changes: exit.Changes}
 	if err != nil {
-		s.result.ExitCode = statusFailed
+		s.result.ExitCode = exitcode.Failed
 	}
 	s.network.Close()
 	for _, hit := range exit.Hits {
@@ -124,7 +119,7 @@ func (s *Sandbox) finish(exit exec.Exit, err error) {
 	s.recorder.Record(Event{Event: audit.Exit, ExitCode: s.result.ExitCode})
 	s.result.Blocked = s.recorder.Blocked()
 	if s.err = errors.Join(err, s.recorder.Close()); s.err != nil {
-		s.result.ExitCode = statusFailed
+		s.result.ExitCode = exitcode.Failed
 	}
 }
 
@@ -132,7 +127,7 @@ func (s *Sandbox) finish(exit exec.Exit, err error) {
 // An error means that the sandbox failed, not the command.
 func (s *Sandbox) Wait() (Result, error) {
 	if !s.started.Load() {
-		return Result{ExitCode: statusFailed}, errors.New("the sandbox was not started")
+		return Result{ExitCode: exitcode.Failed}, errors.New("the sandbox was not started")
 	}
 	<-s.done
 	return s.result, s.err

@@ -108,6 +108,8 @@ func (r *liveRun) Reload() error {
 	cfg, err := r.load()
 	if err == nil {
 		err = r.box.Reload(r.guard(cfg))
+	} else {
+		r.box.ReloadFailed(err)
 	}
 	if err != nil {
 		return fmt.Errorf("%w (the old policy stays)", err)

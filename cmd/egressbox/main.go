@@ -10,11 +10,9 @@ import (
 	"os"
 
 	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/privilege"
 )
-
-// statusFailed is the exit status when egressbox itself failed or was misused.
-const statusFailed = 125
 
 // An exitStatus, returned as an error, ends the program with that status and no message.
 type exitStatus int
@@ -30,8 +28,8 @@ func main() {
 	}
 	var status exitStatus
 	if err != nil && !errors.As(err, &status) {
-		say("%v", err)
-		status = statusFailed
+		sayError(err)
+		status = exitcode.Failed
 	}
 	os.Exit(int(status))
 }
@@ -39,4 +37,16 @@ func main() {
 // say prints one line for people. It is escaped, as it may quote the command or a file.
 func say(format string, args ...any) {
 	fmt.Fprintf(os.Stderr, "egressbox: %s\n", audit.Escape(fmt.Sprintf(format, args...)))
+}
+
+// sayError gives each of several errors that were joined a line of its own.
+func sayError(err error) {
+	joined, ok := err.(interface{ Unwrap() []error }) //nolint:errorlint // a join further in is part of a sentence
+	if !ok || errors.Join(joined.Unwrap()...).Error() != err.Error() {
+		say("%v", err)
+		return
+	}
+	for _, part := range joined.Unwrap() {
+		sayError(part)
+	}
 }

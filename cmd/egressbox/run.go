@@ -114,7 +114,7 @@ func runSandbox(cfg *policy.Config, opts sandbox.Options, load func() (*policy.C
 	result, err := box.Wait()
 	result.ExitCode = live.end(result.ExitCode)
 	if closeErr := box.Close(); closeErr != nil {
-		say("%v", closeErr)
+		sayError(closeErr)
 	}
 	if len(cfg.Overlay) > 0 && !cfg.Quiet {
 		showChanges(result.Changes)

@@ -4,6 +4,8 @@ package exitcode
 import "syscall"
 
 const (
+	// Timeout means that the run was ended at its time limit.
+	Timeout = 124
 	// Failed means that egressbox itself failed or was misused.
 	Failed = 125
 	// NotExecutable and NotFound mean that the command could not be started, as in a shell.

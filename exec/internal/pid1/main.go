@@ -15,6 +15,7 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/landlock"
 	"github.com/egressbox/egressbox/exec/internal/layout"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/footprint"
 	"github.com/egressbox/egressbox/internal/gateway"
 	"github.com/egressbox/egressbox/internal/wire"
@@ -176,7 +177,7 @@ func (p *process) wait(command int) (*Exit, error) {
 		default:
 			exit.Code, command = status.ExitStatus(), 0
 			if status.Signaled() {
-				exit.Code = 128 + int(status.Signal())
+				exit.Code = exitcode.Signalled(status.Signal())
 			}
 			// No fork can slip past this: the kernel holds the task list meanwhile.
 			_ = unix.Kill(-1, unix.SIGKILL)

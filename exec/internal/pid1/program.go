@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/exitcode"
 )
 
 // maxArguments is more than execve takes. Pages that are not written cost nothing.
@@ -88,9 +90,9 @@ type execError struct {
 
 func (e *execError) status() int {
 	if errors.Is(e.err, unix.ENOENT) {
-		return 127
+		return exitcode.NotFound
 	}
-	return 126
+	return exitcode.NotExecutable
 }
 
 func (e *execError) Error() string {
