@@ -106,7 +106,6 @@ func (p *planner) hide(path string) bool {
 	}
 	views := p.views(path)
 	for _, v := range views {
-		p.pinAbove(v)
 		switch whole := v.dest == string(v.mount.Dest); {
 		case info.IsDir():
 			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: wire.Text(v.dest), IsDir: true})

@@ -90,6 +90,7 @@ func New(request Request) (Layout, error) {
 	if p.hideSecrets(needs.Secrets); p.err != nil {
 		return Layout{}, p.err
 	}
+	p.pinParents()
 	if err := p.separateMounts(); err != nil {
 		return Layout{}, err
 	}

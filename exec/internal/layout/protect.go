@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,8 +18,6 @@ func (p *planner) protectAll() {
 	}
 	for _, grant := range slices.Concat(p.Grants.ReadOnly, p.Grants.Overlay) {
 		p.protect(grant.Real)
-		// A mount inside a writable grant can be moved away with its parent, too.
-		p.pinAbove(view{grant.Dest, p.cover(filepath.Dir(grant.Dest))})
 	}
 }
 
@@ -35,20 +34,27 @@ func (p *planner) protect(path string) {
 	for _, v := range p.views(path) {
 		named := v.dest == string(v.mount.Dest) && !slices.Contains(p.Protected, path)
 		if v.mount.Kind == rootfs.Writable && !named {
-			p.pinAbove(v)
 			p.put(rootfs.Entry{Kind: rootfs.Bind, Dest: wire.Text(v.dest), Source: wire.Text(path), Tree: v.mount.Tree, IsDir: info.IsDir()})
 		}
 	}
 }
 
-// pinAbove makes mount points, which cannot be renamed, of the directories
-// between a writable mount and a path in it.
-func (p *planner) pinAbove(v view) {
-	if v.mount.Kind != rootfs.Writable {
+// pinParents makes mount points, which cannot be renamed, of the writable directories above each
+// entry. Otherwise the command could move the entry away with one of them, and put its own in that place.
+func (p *planner) pinParents() {
+	if len(p.Grants.Writable) == 0 {
 		return
 	}
-	for dir := filepath.Dir(v.dest); len(dir) > len(v.mount.Dest); dir = filepath.Dir(dir) {
-		source := rebase(dir, v.mount.Dest, v.mount.Source)
-		p.put(rootfs.Entry{Kind: rootfs.Writable, Dest: wire.Text(dir), Source: wire.Text(source), Tree: v.mount.Tree, IsDir: true})
+	for _, entry := range slices.Collect(maps.Values(p.entries)) {
+		parent := filepath.Dir(string(entry.Dest))
+		if outer := p.cover(parent); entry.Kind == rootfs.Writable && string(entry.Source) == rebase(string(entry.Dest), outer.Dest, outer.Source) {
+			continue // it shows what the outer grant would, so it guards nothing
+		}
+		for dir := parent; dir != "/"; dir = filepath.Dir(dir) {
+			if mount := p.cover(dir); mount.Kind == rootfs.Writable && p.entries[dir] == nil {
+				source := rebase(dir, mount.Dest, mount.Source)
+				p.put(rootfs.Entry{Kind: rootfs.Writable, Dest: wire.Text(dir), Source: wire.Text(source), Tree: mount.Tree, IsDir: true})
+			}
+		}
 	}
 }
