@@ -116,7 +116,7 @@ func (p *planner) addCertificates(env variables) {
 				continue
 			}
 			seen = append(seen, name)
-			path, err := p.Grants.Resolve(name)
+			path, err := p.Grants.ResolveToShow(name)
 			if err != nil || p.accounts.holdsHome(path.Real) {
 				continue
 			}
