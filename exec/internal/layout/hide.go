@@ -34,8 +34,8 @@ func (p *planner) hideSecrets(ofToolchains []string) {
 		}
 	}
 	p.hideEnvFiles(p.hostDir)
-	if start, err := hostfs.Resolve("."); p.looked(err) && start.Real != p.hostDir && len(p.views(start.Real)) > 0 {
-		p.hideEnvFiles(start.Real)
+	if p.startDir != p.hostDir && len(p.views(p.startDir)) > 0 {
+		p.hideEnvFiles(p.startDir)
 	}
 }
 
@@ -46,7 +46,7 @@ func (p *planner) hideEnvFiles(dir string) {
 		p.err = fmt.Errorf("%s holds more than %d .env files to hide; remove some", dir, maxEnvFiles)
 		return
 	}
-	var hidden []string
+	var hidden, targets []string
 	for _, name := range names {
 		// A link may stand for a file that is shown anyway; then that one is hidden.
 		path, err := hostfs.Resolve(filepath.Join(dir, name))
@@ -54,12 +54,12 @@ func (p *planner) hideEnvFiles(dir string) {
 			continue
 		}
 		if info, err := os.Lstat(path.Real); p.looked(err) && info.Mode().IsRegular() && p.hide(path.Real) {
-			hidden = append(hidden, name)
+			hidden, targets = append(hidden, name), append(targets, strings.TrimPrefix(path.Real, p.startDir+"/"))
 		}
 	}
 	if len(hidden) > 0 {
 		p.Hints = append(p.Hints, fmt.Sprintf("%s in the working directory was hidden; if the command needs it, add --ro %s",
-			strings.Join(hidden, ", "), hidden[0]))
+			strings.Join(hidden, ", "), targets[0]))
 	}
 }
 

@@ -61,9 +61,9 @@ type planner struct {
 	Layout
 	entries  map[string]*rootfs.Entry
 	accounts accounts
-	// hostDir is the working directory's path on the host, if it has one.
-	hostDir string
-	gitDirs int
+	// hostDir is the working directory's path on the host, if it has one. startDir is the caller's.
+	hostDir, startDir string
+	gitDirs           int
 	// err is why something could not be protected or hidden.
 	err error
 }
@@ -73,6 +73,9 @@ type planner struct {
 func New(request Request) (Layout, error) {
 	p := &planner{Request: request, entries: map[string]*rootfs.Entry{}, accounts: readAccounts()}
 	p.looked(p.accounts.err)
+	if start, err := hostfs.Resolve("."); p.looked(err) {
+		p.startDir = start.Real
+	}
 	if err := p.addGrants(); err != nil {
 		return Layout{}, err
 	}

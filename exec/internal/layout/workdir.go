@@ -42,7 +42,8 @@ func (p *planner) addWorkdir() error {
 
 	cover := p.cover(dir)
 	switch {
-	case cover.Kind.FromHost() && cover.Tree != "": // granted
+	case cover.Kind.FromHost() && cover.Tree != "": // granted, perhaps from another place
+		p.hostDir = rebase(dir, cover.Dest, cover.Source)
 	case p.inSystem(dir) && p.accounts.holdsHome(dir), slices.Contains(systemDirs, dir):
 	case dir == "/tmp":
 		p.showNamedFiles(dir)
@@ -99,11 +100,17 @@ func (p *planner) explainAbsentArguments() {
 		if !strings.ContainsAny(arg, "./") {
 			continue
 		}
-		path, err := hostfs.Resolve(arg)
+		path, err := hostfs.Resolve(p.onHost(arg))
+		advice := ""
+		if !filepath.IsAbs(arg) && p.hostDir != p.startDir && (err != nil || p.hostDir == "") {
+			// It was meant from the starting directory, which is not where the command starts.
+			path, err = hostfs.Resolve(arg)
+			advice = ", and name it by that path"
+		}
 		if err != nil || !p.free(path.Real) || p.holdsEntries(path.Real) || len(p.views(path.Real)) > 0 {
 			continue
 		}
-		p.Hints = append(p.Hints, fmt.Sprintf("%s is not in the sandbox; to show it, add --ro %s", arg, path.Real))
+		p.Hints = append(p.Hints, fmt.Sprintf("%s is not in the sandbox; to show it, add --ro %s%s", arg, path.Real, advice))
 		return
 	}
 }
