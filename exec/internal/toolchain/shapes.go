@@ -36,10 +36,11 @@ var (
 		{marks: []string{"Cellar"}, parts: []string{"Cellar", "bin", "lib", "opt", "share"}}, // Homebrew
 	}
 
-	// secrets are where package managers keep tokens inside a toolchain.
+	// secrets are where package managers keep tokens inside a toolchain, or tell their users to.
 	secrets = []string{
-		".condarc", "condarc", "condarc.d", "conda-meta/state", "pip.conf", "etc/npmrc",
-		"envs/*/.condarc", "envs/*/conda-meta/state", "envs/*/pip.conf", "versions/*/pip.conf",
+		".condarc", "condarc", "condarc.d", "conda-meta/state", "etc/conda/activate.d/env_vars.sh",
+		"pip.conf", "bin/postactivate", "etc/npmrc", "versions/*/pip.conf",
+		"envs/*/.condarc", "envs/*/conda-meta/state", "envs/*/etc/conda/activate.d/env_vars.sh", "envs/*/pip.conf",
 	}
 )
 
@@ -140,6 +141,7 @@ func (f *finder) rustup(bin string) {
 		home = f.Home + "/.rustup"
 	}
 	if path, err := hostfs.Resolve(home + "/toolchains"); err == nil && len(path.Links) == 0 {
+		home = filepath.Dir(path.Real) // absolute and clean, as the variable need not be
 		f.Paths = append(f.Paths, path.Real, home+"/settings.toml")
 		f.Env = append(f.Env, "RUSTUP_HOME="+home)
 		for _, proxy := range []string{"cargo", "rustc", "rustdoc"} {
