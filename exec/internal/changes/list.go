@@ -148,6 +148,7 @@ type node struct {
 	size    int64
 	target  string   // of a symlink
 	content *os.File // of a regular file that can be read
+	openErr error    // why a regular file cannot
 }
 
 func read(top int, path string) (n node, err error) {
@@ -168,7 +169,7 @@ func read(top int, path string) (n node, err error) {
 	}
 	n.mode, n.size = info.Mode(), info.Size()
 	if n.mode.IsRegular() {
-		n.content, _ = open(dir, filepath.Base(path), 0)
+		n.content, n.openErr = open(dir, filepath.Base(path), 0)
 	} else if n.mode&fs.ModeSymlink != 0 {
 		target := make([]byte, unix.PathMax)
 		length, _ := unix.Readlinkat(fd, "", target)
@@ -179,8 +180,7 @@ func read(top int, path string) (n node, err error) {
 
 func (n node) close() { _ = n.content.Close() }
 
-// equal is false for a file that was only opened for writing, too, if the
-// host's copy cannot be read.
+// equal counts a file that cannot be read as different.
 func (n node) equal(other node) bool {
 	if n.mode&^fs.ModeSetgid != other.mode&^fs.ModeSetgid || n.target != other.target {
 		return false

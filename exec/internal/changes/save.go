@@ -43,6 +43,8 @@ func save(change Change, private *os.File, dir *os.Root, name string, budget *in
 		return dir.MkdirAll(name, 0o777)
 	case change.Mode&fs.ModeSymlink != 0:
 		return dir.Symlink(from.target, name)
+	case from.openErr != nil:
+		return from.openErr
 	case from.content == nil: // a socket or FIFO
 		return nil
 	case from.size > *budget:
