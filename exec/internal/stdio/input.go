@@ -19,11 +19,12 @@ const (
 // feed copies the caller's input to the command's pipe until stop is readable.
 // What the command leaves unread stays with the caller where that is possible,
 // so that a `while read` loop around egressbox keeps its lines.
-func feed(from *os.File, mode fs.FileMode, to *os.File, stop int) {
+// It returns an error if a file could not be read to its end.
+func feed(from *os.File, mode fs.FileMode, to *os.File, stop int) error {
 	defer to.Close()
 	source, sink := int(from.Fd()), int(to.Fd())
 	if mode&fs.ModeNamedPipe != 0 && !lend(source, sink, stop) {
-		return
+		return nil
 	}
 	var buffer, pending []byte
 	taken := 0
@@ -46,11 +47,16 @@ func feed(from *os.File, mode fs.FileMode, to *os.File, stop int) {
 		}
 		n, err := unix.Read(source, buffer)
 		if n <= 0 && !again(err) {
-			return
+			// Sockets and terminals end in errors, and EBADF is how a caller gives no input.
+			if mode.IsRegular() && !errors.Is(err, unix.EBADF) {
+				return err
+			}
+			return nil
 		}
 		taken += max(n, 0)
 		pending = writeAll(sink, buffer[:max(n, 0)], stop)
 	}
+	return nil
 }
 
 // lend shows the command the start of a pipe a page at a time, and takes from
@@ -68,7 +74,7 @@ func lend(source, sink, stop int) bool {
 		}
 		lent, err := unix.Tee(source, sink, page, unix.SPLICE_F_NONBLOCK)
 		if lent <= 0 && !again(err) {
-			return false
+			return err != nil && !errors.Is(err, unix.EPIPE) // where tee is refused, a copy still works
 		}
 		more := ready(sink, unix.POLLOUT, stop)
 		left := unread(sink)

@@ -53,7 +53,10 @@ type Streams struct {
 	failed error
 }
 
-type output struct{ from, to *os.File }
+type output struct {
+	from, to *os.File
+	terminal bool // to is one
+}
 
 // Open makes the command's streams for the caller's, of which any may be nil.
 func Open(files [3]*os.File) (*Streams, error) {
@@ -94,7 +97,8 @@ func (s *Streams) open(i int, caller *os.File, infos [3]fs.FileInfo) error {
 		return err
 	}
 	s.owned = append(s.owned, file)
-	if isDevice && term.IsTerminal(int(file.Fd())) && (s.Console == nil || s.Console.device == device) {
+	isTerminal := isDevice && term.IsTerminal(int(file.Fd()))
+	if isTerminal && (s.Console == nil || s.Console.device == device) {
 		if s.Console == nil {
 			s.Console = &Console{device: device}
 		}
@@ -108,11 +112,11 @@ func (s *Streams) open(i int, caller *os.File, infos [3]fs.FileInfo) error {
 	s.Kinds[i] = Pipe
 	if i == 0 {
 		s.Ends, s.owned = append(s.Ends, reader), append(s.owned, writer)
-		s.feed = func(stop int) { feed(file, info.Mode(), writer, stop) }
+		s.feed = func(stop int) { s.cutShort("input", feed(file, info.Mode(), writer, stop)) }
 		return unix.SetNonblock(int(writer.Fd()), true)
 	}
 	s.Ends, s.owned = append(s.Ends, writer), append(s.owned, reader)
-	s.outputs = append(s.outputs, output{reader, file})
+	s.outputs = append(s.outputs, output{reader, file, isTerminal})
 	return nil
 }
 
@@ -155,7 +159,7 @@ func (s *Streams) Start(master *os.File) (err error) {
 		if err := s.Console.attach(master); err != nil {
 			return fmt.Errorf("set up the terminal: %w", err)
 		}
-		s.outputs = append(s.outputs, output{master, s.Console.screen()})
+		s.outputs = append(s.outputs, output{master, s.Console.screen(), true})
 		if s.Kinds[0] == Terminal {
 			s.feed = s.Console.feed
 		}
@@ -175,11 +179,18 @@ func (s *Streams) drain(out output) {
 	// Bare interfaces keep io.Copy from splicing, which would let the command
 	// change pages after they were passed on.
 	_, err := io.Copy(struct{ io.Writer }{out.to}, struct{ io.Reader }{out.from})
-	// EIO is how a terminal ends.
-	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.EIO) && !errors.Is(err, unix.ECONNRESET) {
+	closed := errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) || out.terminal && errors.Is(err, unix.EIO)
+	if !closed {
+		s.cutShort("output", err)
+	}
+}
+
+// cutShort keeps err, if there is one, for Finish.
+func (s *Streams) cutShort(stream string, err error) {
+	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.failed = fmt.Errorf("the command's output was cut short: %w", err)
+		s.failed = fmt.Errorf("the command's %s was cut short: %w", stream, err)
 	}
 }
 
