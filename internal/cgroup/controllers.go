@@ -44,11 +44,13 @@ func (g *Group) RefusedTask() bool { return g.count("pids.events", "max") > 0 }
 func (g *Group) LimitTasks(n int) error { return g.write("pids.max", min(n, maxTasks)) }
 
 // CPUUsed returns the time used by all that have been in the group.
-func (g *Group) CPUUsed() time.Duration {
+func (g *Group) CPUUsed() (time.Duration, error) {
+	file, key, unit := "cpuacct.usage", "", time.Nanosecond
 	if g.v2 {
-		return time.Duration(g.count("cpu.stat", "usage_usec")) * time.Microsecond
+		file, key, unit = "cpu.stat", "usage_usec", time.Microsecond
 	}
-	return time.Duration(g.count("cpuacct.usage", ""))
+	n, err := g.number(file, key)
+	return time.Duration(n) * unit, err
 }
 
 // LimitMemory bounds memory and swap together. swapEscapes is set if the host has swap

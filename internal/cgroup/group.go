@@ -37,14 +37,22 @@ func (c cgroup) write(file string, value any) error {
 	return errors.Join(err, f.Close())
 }
 
-// count returns the number after key in a file, or its first word if key is empty.
-// What cannot be read is zero.
-func (c cgroup) count(file, key string) (n int64) {
-	text, _ := c.read(file)
+// number returns the number after key in a file, or its first word if key is empty.
+func (c cgroup) number(file, key string) (int64, error) {
+	text, err := c.read(file)
+	if err != nil {
+		return 0, err
+	}
 	words := strings.Fields(text)
 	if i := slices.Index(words, key) + 1; i < len(words) && (i > 0 || key == "") {
-		n, _ = strconv.ParseInt(words[i], 10, 64)
+		return strconv.ParseInt(words[i], 10, 64)
 	}
+	return 0, fmt.Errorf("%s lacks the number %q", filepath.Join(c.dir, file), key)
+}
+
+// count is number for what only explains a run's end. What cannot be read is zero.
+func (c cgroup) count(file, key string) int64 {
+	n, _ := c.number(file, key)
 	return n
 }
 

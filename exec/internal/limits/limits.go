@@ -153,8 +153,10 @@ func (e *Enforcer) finalHit() *Hit {
 		return e.fatal
 	case e.memory != nil && e.memory.OOMKilled():
 		return e.oomHit()
-	case e.cpuTime != nil && e.cpuTime.CPUUsed() >= e.limits.CPUTime+cpuBackstop/2:
-		return e.cpuTimeHit()
+	case e.cpuTime != nil:
+		if used, err := e.cpuTime.CPUUsed(); err == nil && used >= e.limits.CPUTime+cpuBackstop/2 {
+			return e.cpuTimeHit()
+		}
 	}
 	return nil
 }

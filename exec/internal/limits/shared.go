@@ -141,7 +141,7 @@ func (s *shared) refuseHidden(proc procfs, t tenant) error {
 			if err := s.addMemfds(proc, t); !errors.Is(err, fs.ErrPermission) {
 				return err
 			}
-			return fmt.Errorf("process %d is non-dumpable and holds a memfd, whose size is hidden", t.id.pid)
+			return fmt.Errorf("process %d is non-dumpable and holds a memfd, whose size only a cgroup can count", t.id.pid)
 		}
 	}
 	return nil

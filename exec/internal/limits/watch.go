@@ -71,7 +71,7 @@ func (e *Enforcer) poll(limit string, look check, report func(*Hit)) {
 			return err
 		})
 		if err != nil {
-			hit = &Hit{limit, fmt.Sprintf("killed: --%s cannot be enforced without a cgroup: %v", limit, err), true}
+			hit = &Hit{limit, fmt.Sprintf("killed: --%s cannot be enforced, since the use cannot be measured: %v", limit, err), true}
 		}
 		if hit != nil {
 			report(hit)
@@ -85,7 +85,7 @@ func (e *Enforcer) cpuCheck(proc procfs) check {
 	meter := cpuMeter{proc: proc}
 	measure := meter.used
 	if e.cpuTime != nil {
-		measure = func() (time.Duration, error) { return e.cpuTime.CPUUsed(), nil }
+		measure = e.cpuTime.CPUUsed
 	}
 	return func() (*Hit, time.Duration, error) {
 		used, err := measure()
