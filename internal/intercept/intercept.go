@@ -6,8 +6,10 @@
 //	serve.go          one flow: a net/http server joined to a net/http client
 //	client.go         the command's end of it, and the memory that it may cost
 //	request.go        which requests pass, and in what form
+//	forward.go        one request: its way to the far side, its audit event, our own answers
 //	secret.go         where secrets come from, and the swap
-//	mask.go           what the command may see of a response
+//	guard.go          a request that carries a secret, and its response
+//	mask.go           what the command may see of a stream; frames.go, of WebSocket and gRPC
 package intercept
 
 import (

@@ -1,24 +1,27 @@
 package intercept
 
 import (
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/egressbox/egressbox/policy"
 )
 
 // judge decides on one request, by the policy in force at that moment.
 func (s *session) judge(r *http.Request) policy.Decision {
+	methods, pathHeader := readings(r)
 	switch {
 	case !sameHost(r.Host, s.Host):
 		return policy.Decision{Reason: "its Host, " + r.Host + ", is not the name that the connection was made for"}
 	case strings.EqualFold(r.Method, http.MethodConnect):
 		return policy.Decision{Reason: "CONNECT would open a tunnel that is not inspected"}
-	case s.secrets != nil && (strings.EqualFold(r.Method, http.MethodTrace) || strings.EqualFold(r.Method, "TRACK")):
+	case s.secrets != nil && (slices.Contains(methods, http.MethodTrace) || slices.Contains(methods, "TRACK")):
 		return policy.Decision{Reason: "this method would echo the secret"}
 	}
 	decide := func(method string) policy.Decision {
@@ -28,24 +31,11 @@ func (s *session) judge(r *http.Request) policy.Decision {
 	if !decision.Allow || !decision.Intercept {
 		return decision
 	}
-	// Frameworks let a request restate its method or path. What it restates must be allowed too.
-	methods := []string{r.Method}
-	for name, values := range r.Header {
-		switch strings.ToLower(strings.ReplaceAll(name, "_", "-")) {
-		case "x-http-method-override", "x-http-method", "x-method-override":
-			methods = append(methods, values...)
-		case "x-original-url", "x-rewrite-url":
-			return policy.Decision{Reason: "its " + name + " header gives it a second path"}
-		}
-	}
-	for field := range strings.FieldsFuncSeq(r.URL.RawQuery, func(c rune) bool { return c == '&' || c == ';' }) {
-		field, _ = url.QueryUnescape(field)
-		if method, found := strings.CutPrefix(field, "_method="); found {
-			methods = append(methods, method)
-		}
+	if pathHeader != "" {
+		return policy.Decision{Reason: "its " + pathHeader + " header gives it a second path"}
 	}
 	for _, method := range methods {
-		if method = strings.ToUpper(method); method == r.Method {
+		if method == r.Method {
 			continue
 		}
 		if d := decide(method); !d.Allow {
@@ -54,6 +44,43 @@ func (s *session) judge(r *http.Request) policy.Decision {
 		}
 	}
 	return decision
+}
+
+// readings returns, in upper case, each method that a framework may take a request
+// for, and the header by which it restates its path, if it has one.
+func readings(r *http.Request) (methods []string, pathHeader string) {
+	methods = []string{r.Method}
+	for name, values := range r.Header {
+		switch asVariable(name) {
+		case "x_http_method_override", "x_http_method", "x_method_override":
+			methods = append(methods, values...)
+		case "x_original_url", "x_rewrite_url":
+			pathHeader = name
+		}
+	}
+	for field := range strings.FieldsFuncSeq(r.URL.RawQuery, func(c rune) bool { return c == '&' || c == ';' }) {
+		key, method, _ := strings.Cut(field, "=")
+		key, _ = url.QueryUnescape(key)
+		// PHP drops a name's leading spaces, ends it at a NUL, and turns its dots into underscores.
+		if key, _, _ = strings.Cut(strings.TrimLeft(key, " "), "\x00"); key == "_method" || key == ".method" {
+			method, _ = url.QueryUnescape(method)
+			methods = append(methods, method)
+		}
+	}
+	for n, method := range methods {
+		methods[n] = strings.ToUpper(method)
+	}
+	return methods, pathHeader
+}
+
+// asVariable spells a header's name as CGI and its heirs do, to whom X-A, X_A and X.A are one.
+func asVariable(name string) string {
+	return strings.Map(func(c rune) rune {
+		if c == '-' || c == '.' {
+			return '_'
+		}
+		return unicode.ToLower(c)
+	}, name)
 }
 
 // sameHost compares a Host header with a canonical name or an address.
@@ -90,7 +117,8 @@ func (s *session) rewrite(r *httputil.ProxyRequest) {
 	} else {
 		out.URL.Opaque = path
 	}
-	// Forwarded and X-Forwarded-Host stay dropped, since they could name another site.
+	// Forwarded and X-Forwarded-Host stay dropped, in any spelling, since they could name another site.
+	maps.DeleteFunc(out.Header, func(name string, _ []string) bool { return asVariable(name) == "x_forwarded_host" })
 	for _, name := range []string{"X-Forwarded-For", "X-Forwarded-Proto"} {
 		if values, ok := in.Header[name]; ok {
 			out.Header[name] = slices.Clone(values)

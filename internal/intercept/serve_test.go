@@ -107,7 +107,8 @@ func TestRequestsThatAreRefused(t *testing.T) {
 		{"GET https://" + site + "/admin"}, {"GET https://neighbour.test/v1/a"}, {"GET /v1/a", "Host: neighbour.test"},
 		{"CONNECT " + site + ":443"}, {"TRACE /v1/a"},
 		{"POST /v1/a", "X-HTTP-Method-Override: delete"}, {"GET /v1/admin", "X_Method_Override: POST"}, {"POST /v1/a?x&%5Fmethod=DELETE"},
-		{"GET /v1/a", "X-Original-URL: /admin"},
+		{"POST /v1/a?.method=DELETE"}, {"POST /v1/a?+_method=DELETE"}, {"POST /v1/a?_method%00x=DELETE"}, {"POST /v1/a", "X.HTTP.Method.Override: DELETE"},
+		{"GET /v1/a", "X-Original-URL: /admin"}, {"POST /v1/a", "X-HTTP-Method-Override: TRACE"},
 	} {
 		if reply := r.raw(request[0], request[1:]...); !strings.HasPrefix(reply, "HTTP/1.1 403") || !strings.Contains(reply, "egressbox: blocked") {
 			t.Errorf("%q: %s", request, reply)
@@ -130,7 +131,7 @@ func TestRequestsThatAreRefused(t *testing.T) {
 func TestRequestArrivesAsItWasSent(t *testing.T) {
 	r := newRig(t, false, "GET https://"+site+"/*")
 	const target = "/a%2Fb|%41?x=1;y=%zz"
-	r.raw("GET "+target, "Range: bytes=1-", "Connection: Upgrade, X-Hop", "Upgrade: h2c", "X-Hop: 1", "Proxy-Authorization: x", "X-Forwarded-Host: neighbour.test")
+	r.raw("GET "+target, "Range: bytes=1-", "Connection: Upgrade, X-Hop", "Upgrade: h2c", "X-Hop: 1", "Proxy-Authorization: x", "X-Forwarded-Host: neighbour.test", "X_Forwarded_Host: neighbour.test")
 	seen := r.far.Requests()
 	if len(seen) != 1 || seen[0].URI != target || fmt.Sprint(seen[0].Header) != "map[Range:[bytes=1-]]" {
 		t.Errorf("arrived: %+v", seen)
