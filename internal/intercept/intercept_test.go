@@ -98,10 +98,60 @@ func TestBundleHoldsTheCallersRootsAndNoKey(t *testing.T) {
 	}
 }
 
+// requests and pip take a directory of roots for a bundle.
+func TestAVariableMayNameADirectoryOfRoots(t *testing.T) {
+	for _, variable := range []string{"SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"} {
+		t.Run(variable, func(t *testing.T) {
+			dir := t.TempDir() + "/[roots]"
+			must(0, os.Mkdir(dir, 0o700))
+			root, other := string(must(newAuthority(nil)).pem), string(must(newAuthority(nil)).pem)
+			write(dir+"/0123abcd.0", root)
+			write(dir+"/server.pem", other)
+			t.Setenv(variable, dir)
+			trust, err := loadTrust()
+			if err != nil {
+				t.Fatal(err)
+			}
+			if bundle := string(trust.system) + string(trust.extra); !strings.Contains(bundle, root) || strings.Contains(bundle, other) {
+				t.Errorf("bundle:\n%s", bundle)
+			}
+		})
+	}
+}
+
+func TestAnEmptyEntryOfCertDirIsNotTheWorkingDirectory(t *testing.T) {
+	t.Chdir(t.TempDir())
+	planted := string(must(newAuthority(nil)).pem)
+	write("0123abcd.0", planted)
+	t.Setenv("SSL_CERT_DIR", ":/absent")
+	if strings.Contains(string(must(loadTrust()).system), planted) {
+		t.Error("a root from the working directory is trusted")
+	}
+}
+
+func TestSecretFromAPipeServesSeveralHosts(t *testing.T) {
+	reader, writer, err := os.Pipe()
+	must(0, err)
+	defer reader.Close()
+	must(writer.WriteString("hush\n"))
+	writer.Close()
+	file := fmt.Sprint("/dev/fd/", reader.Fd())
+	i, err := build(&policy.Config{Secret: []policy.Secret{{Name: "KEY", Host: "a.test", File: file}, {Name: "KEY", Host: "b.test", File: file}}}, nil, "a.test", "b.test")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, host := range []string{"a.test", "b.test"} {
+		if got := i.secrets[host].swap.Replace(i.placeholders["KEY"]); got != "hush" {
+			t.Errorf("%s gets %q", host, got)
+		}
+	}
+}
+
 func TestSecretSources(t *testing.T) {
-	dir, writable := t.TempDir(), t.TempDir()
+	dir, writable, start := t.TempDir(), t.TempDir(), t.TempDir()
+	t.Chdir(start)
 	file := write(filepath.Join(dir, "STORED"), "hush-file\r\n")
-	for link, target := range map[string]string{dir + "/link": file, writable + "/link": file} {
+	for link, target := range map[string]string{dir + "/link": file, writable + "/link": file, "left": write(dir+"/.netrc", "hush")} {
 		must(0, os.Symlink(target, link))
 	}
 	t.Setenv("KEY", "hush-variable")
@@ -120,6 +170,7 @@ func TestSecretSources(t *testing.T) {
 		"endless file":   {secret: policy.Secret{Name: "KEY", File: "/dev/zero"}, fault: "one line"},
 		"two lines":      {secret: policy.Secret{Name: "LINES"}, fault: "one line"},
 		"planted link":   {secret: policy.Secret{Name: "KEY", File: writable + "/link"}, fault: "symlink"},
+		"link left here": {secret: policy.Secret{Name: "KEY", File: "left"}, fault: "symlink"},
 		"host not named": {secret: policy.Secret{Name: "KEY", Host: "b.test"}, fault: "--allow b.test"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/egressbox/egressbox/internal/grants"
 	"github.com/egressbox/egressbox/internal/hostfs"
 	"github.com/egressbox/egressbox/policy"
 )
@@ -30,6 +31,7 @@ type secrets struct {
 
 func (i *Interceptor) loadSecrets(cfg *policy.Config) error {
 	i.secrets, i.placeholders = map[string]*secrets{}, map[string]string{}
+	values := map[policy.Secret]string{} // by source, since a pipe can be read only once
 	for _, secret := range cfg.Secret {
 		host := string(secret.Host)
 		if d := i.gate.Policy().Lookup(secret.Host); !d.Allow {
@@ -39,9 +41,14 @@ func (i *Interceptor) loadSecrets(cfg *policy.Config) error {
 			}
 			return fmt.Errorf("--secret %s@%s: no rule allows that host; %s", secret.Name, host, fix)
 		}
-		value, err := readSecret(secret, cfg)
-		if err != nil {
-			return fmt.Errorf("--secret %s@%s: %w", secret.Name, host, err)
+		source := policy.Secret{Name: secret.Name, File: secret.File}
+		value, read := values[source]
+		if !read {
+			var err error
+			if value, err = readSecret(source, cfg); err != nil {
+				return fmt.Errorf("--secret %s@%s: %w", secret.Name, host, err)
+			}
+			values[source] = value
 		}
 		if i.placeholders[secret.Name] == "" {
 			i.placeholders[secret.Name] = "egressbox-secret-" + rand.Text()
@@ -97,21 +104,21 @@ func readSecret(secret policy.Secret, cfg *policy.Config) (string, error) {
 // readFile follows no link that a command could have made (promise 11): it
 // would choose which of the caller's files is sent to the host.
 func readFile(name string, cfg *policy.Config) ([]byte, error) {
-	path, err := hostfs.Resolve(name)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, fmt.Errorf("%s does not exist; put the secret in it", name)
-	} else if err != nil {
+	granted, err := grants.New(&policy.Config{RW: cfg.RW, Scratch: cfg.Scratch}, false)
+	if err != nil {
 		return nil, err
 	}
-	for _, grant := range slices.Concat(cfg.RW, []policy.Grant{{Path: cfg.Scratch}}) {
-		dir, err := hostfs.Resolve(grant.Path)
-		for _, link := range path.Links {
-			if grant.Path != "" && err == nil && hostfs.Within(link.Path, dir.Real) {
-				return nil, fmt.Errorf("%s is a symlink that the command can change; name the file itself", link.Path)
-			}
-		}
+	var file *os.File
+	switch path, resolveErr := granted.ResolveToShow(name); {
+	case resolveErr == nil:
+		file, err = hostfs.Open(path.Real, os.O_RDONLY, 0)
+	case !errors.Is(resolveErr, os.ErrNotExist):
+		err = resolveErr
+	case name == "/dev/stdin" || filepath.Dir(name) == "/dev/fd" || filepath.Dir(name) == "/proc/self/fd":
+		file, err = os.Open(name) // a pipe, as from <(...), has no other path
+	default:
+		err = fmt.Errorf("%s does not exist; put the secret in it", name)
 	}
-	file, err := hostfs.Open(path.Real, os.O_RDONLY, 0)
 	if err != nil {
 		return nil, err
 	}

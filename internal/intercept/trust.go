@@ -57,39 +57,29 @@ type trust struct {
 
 func loadTrust() (*trust, error) {
 	t := &trust{}
-	seen := map[string]bool{"": true}
-	add := func(to *[]byte, variable, path string) error {
-		if seen[path] {
-			return nil
-		}
-		seen[path] = true
-		text, err := os.ReadFile(path)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("read the trusted certificates: %w; make the file readable, or change %s", err, variable)
-		}
-		*to = appendCertificates(*to, text)
-		return nil
-	}
 	for _, path := range systemBundles {
 		if resolved, err := filepath.EvalSymlinks(path); err == nil {
 			t.systemPath = resolved
 			break
 		}
 	}
-	err := add(&t.system, bundleVariables[0], cmp.Or(os.Getenv(bundleVariables[0]), t.systemPath))
-	for _, variable := range slices.Concat(bundleVariables[1:], []string{nodeVariable}) {
-		if err == nil {
-			err = add(&t.extra, variable, os.Getenv(variable))
+	var err error
+	seen := map[string]bool{"": true}
+	add := func(to *[]byte, variable, path string) {
+		if err != nil || seen[path] {
+			return
+		}
+		seen[path] = true
+		if *to, err = appendRoots(*to, path); err != nil {
+			err = fmt.Errorf("read the trusted certificates: %w; make the file readable, or change %s", err, variable)
 		}
 	}
+	add(&t.system, bundleVariables[0], cmp.Or(os.Getenv(bundleVariables[0]), t.systemPath))
 	for _, dir := range filepath.SplitList(os.Getenv("SSL_CERT_DIR")) {
-		// OpenSSL looks a root up by the hash of its subject.
-		paths, _ := filepath.Glob(filepath.Join(dir, "????????.[0-9]"))
-		for _, path := range paths {
-			if err == nil {
-				err = add(&t.system, "SSL_CERT_DIR", path)
-			}
-		}
+		add(&t.system, "SSL_CERT_DIR", dir)
+	}
+	for _, variable := range slices.Concat(bundleVariables[1:], []string{nodeVariable}) {
+		add(&t.extra, variable, os.Getenv(variable))
 	}
 	// Parsing takes tens of milliseconds, so it waits for the first connection.
 	t.roots = sync.OnceValue(func() *x509.CertPool {
@@ -99,6 +89,28 @@ func loadTrust() (*trust, error) {
 		return pool
 	})
 	return t, err
+}
+
+// appendRoots adds the certificates of a file, or of a directory as OpenSSL reads one:
+// those named by the hash of their subject. A path that does not exist adds none.
+func appendRoots(to []byte, path string) ([]byte, error) {
+	files := []string{path}
+	if entries, err := os.ReadDir(path); err == nil {
+		files = nil
+		for _, entry := range entries {
+			if hashed, _ := filepath.Match("????????.[0-9]", entry.Name()); hashed {
+				files = append(files, filepath.Join(path, entry.Name()))
+			}
+		}
+	}
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		to = appendCertificates(to, text)
+	}
+	return to, nil
 }
 
 // appendCertificates copies the certificates alone: the file may hold a key too.
