@@ -12,6 +12,7 @@ var (
 	certificateVariables = []string{
 		"SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",
 		"GIT_SSL_CAINFO", "PIP_CERT", "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+		"CARGO_HTTP_CAINFO", "DENO_CERT", "HTTPLIB2_CA_CERTS",
 	}
 	// The locale's are named one by one: ssh forwards LC_*, so people hide other things there.
 	inherited = []string{

@@ -74,6 +74,7 @@ func TestCertificateVariables(t *testing.T) {
 		"a directory": {"~/ca/root.pem ~/ca/root.key ~/ca/private/a", "--env=SSL_CERT_DIR=~/ca", paths{
 			"~/ca/root.pem": "read-only", "~/ca/root.key": "absent", "~/ca/private/a": "absent",
 		}},
+		"cargo's":        {"~/root.pem", "--env=CARGO_HTTP_CAINFO=~/root.pem", paths{"~/root.pem": "read-only"}},
 		"a home":         {"~/notes", "--env=SSL_CERT_DIR=~", paths{"~/notes": "absent"}},
 		"a planted link": {"~/.ssh/id ca.pem->~/.ssh/id", "--env=SSL_CERT_FILE=~/work/ca.pem", paths{"~/.ssh/id": "absent"}},
 	})
