@@ -31,9 +31,8 @@ const (
 	LinkLocal  = "169.254.77.7"
 
 	// Nothing listens on these until a test does.
-	Spare        = "203.0.113.30"
-	Spare6       = "2001:db8::30"
-	SparePrivate = "10.77.0.30"
+	Spare  = "203.0.113.30"
+	Spare6 = "2001:db8::30"
 
 	// Pool is a range all of which belongs to the far side.
 	Pool = "198.51.100.0/24"
@@ -53,7 +52,7 @@ func servedAddrs() []string {
 }
 
 func farAddrs() []string {
-	return append(servedAddrs(), Router6, Resolver, Spare, Spare6, SparePrivate)
+	return append(servedAddrs(), Router6, Resolver, Spare, Spare6)
 }
 
 // OnFarSide calls f on a thread in the far side's network namespace. Sockets and

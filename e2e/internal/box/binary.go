@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -55,11 +56,16 @@ var sourcesSeen sync.Once
 func dependOnSources() {
 	sourcesSeen.Do(func() {
 		_, _ = os.LookupEnv("EGRESSBOX_RACE")
-		if _, err := os.Stat("../go.mod"); err != nil || os.Getenv("EGRESSBOX") != "" {
+		tops := []string{"..", "../.."} // From e2e, and from the packages in it.
+		i := slices.IndexFunc(tops, func(top string) bool {
+			_, err := os.Stat(top + "/go.mod")
+			return err == nil
+		})
+		if i < 0 || os.Getenv("EGRESSBOX") != "" {
 			return
 		}
-		_ = filepath.WalkDir("..", func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() && path != ".." && strings.HasPrefix(entry.Name(), ".") {
+		_ = filepath.WalkDir(tops[i], func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() && path != tops[i] && strings.HasPrefix(entry.Name(), ".") {
 				return filepath.SkipDir
 			}
 			return nil // Listing a directory records its entries' sizes and times.
