@@ -1,5 +1,7 @@
 // Package dnsproxy is the sandbox's only resolver. It answers for allowed names as the host would,
 // and has the gate admit each address before the answer goes out. A refused name goes nowhere.
+//
+// It is one part of package sandbox, whose internal types it takes; programs should use that one.
 package dnsproxy
 
 import (
