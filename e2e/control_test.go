@@ -111,7 +111,7 @@ func TestReloadSwapsRulesOrKeepsTheOld(t *testing.T) {
 	box.Each(t, func(t *testing.T, b *box.Box) {
 		b.Need("curl")
 		policy := b.Write("../policy.toml", `allow = ["api.internal"]`)
-		p := startNamedShell(b, "--config", policy, "--allow", "six.test")
+		p := startNamedShell(b, "--config", policy, "--allow", "six.test", "--audit", "../log.jsonl")
 		step := 0
 		reaches := func(want string) {
 			t.Helper()
@@ -131,6 +131,9 @@ func TestReloadSwapsRulesOrKeepsTheOld(t *testing.T) {
 		b.Write(policy, `allow = ["site.test"]`)
 		b.Run("reload", runName()).Prints("")
 		reaches("site.test six.test")
+		if log := readAuditLog(t, b, "../log.jsonl"); countAudited(log, "event=reload") != 3 || countAudited(log, "event=reload reason=") != 1 {
+			t.Errorf("want two failed reloads and a good one in %v", log)
+		}
 		b.Run("stop", runName()).Prints("")
 	})
 }

@@ -150,7 +150,7 @@ func (p *Process) Prepare(spec Spec) error {
 	}
 	p.hints, p.tmpSize = planned.Hints, tmpSize(p.config)
 	setup.Plan = rootfs.Plan{Entries: planned.Entries, TmpSize: p.tmpSize, HostRoot: p.identity.UID == 0}
-	setup.Workdir, setup.Env = wire.Text(planned.Workdir), wire.Convert[wire.Text](planned.Env)
+	setup.Workdir, setup.Env = planned.Workdir, planned.Env
 
 	var trees []*os.File
 	if p.identity.other {

@@ -44,7 +44,7 @@ func (p *Process) Start(args []string, files map[string][]byte) error {
 	if err := p.streams.Start(master); err != nil {
 		return err
 	}
-	if err := p.control.Send(pid1.Request{Args: wire.Convert[wire.Text](args), Files: files}); err != nil {
+	if err := p.control.Send(pid1.Request{Args: args, Files: files}); err != nil {
 		return fmt.Errorf("start the command: %w", err)
 	}
 	p.started.Store(true)
@@ -76,7 +76,7 @@ func (p *Process) Wait() (Exit, error) {
 			"/tmp, /dev/shm and the home directory are full (%d bytes together); raise --tmp-size", p.tmpSize)})
 	}
 	for _, change := range last.Changes {
-		exit.Changes = append(exit.Changes, Change{Path: string(change.Path), Kind: change.Kind})
+		exit.Changes = append(exit.Changes, Change{Path: change.Path, Kind: change.Kind})
 	}
 	var outputErr error
 	exit.Abandoned, outputErr = p.streams.Finish(p.abandon)

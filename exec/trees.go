@@ -18,15 +18,15 @@ import (
 // openTrees opens the granted paths for an init that is another user, and so
 // cannot pass through the caller's directories. Each is opened with the caller's
 // rights, and handed over as an unattached mount.
-func openTrees(entries []rootfs.Entry, id identity) (paths []wire.Text, mounts []*os.File, err error) {
-	kinds := map[wire.Text][]rootfs.Kind{}
+func openTrees(entries []rootfs.Entry, id identity) (paths []string, mounts []*os.File, err error) {
+	kinds := map[string][]rootfs.Kind{}
 	for _, entry := range entries {
 		if entry.Tree != "" && entry.Kind != rootfs.Device {
 			kinds[entry.Tree] = append(kinds[entry.Tree], entry.Kind)
 		}
 	}
 	for path, uses := range kinds {
-		mount, err := openTree(string(path), uses, id)
+		mount, err := openTree(path, uses, id)
 		if err != nil {
 			wire.CloseAll(mounts)
 			return nil, nil, err

@@ -12,7 +12,7 @@ import (
 
 func TestMessagesArriveWhole(t *testing.T) {
 	type message struct {
-		Text Text
+		Text string
 		Err  *Error
 	}
 	near, end, err := Pair()
@@ -21,7 +21,7 @@ func TestMessagesArriveWhole(t *testing.T) {
 	}
 	far := New(end)
 	defer far.Close()
-	text := Text("\xff\x00" + strings.Repeat("x", 1<<20))
+	text := "\xff\x00" + strings.Repeat("x", 1<<20)
 	counts := []int{0, 1, 2*batchSize + 1}
 	go func() {
 		defer near.Close()

@@ -73,7 +73,7 @@ func must(t *testing.T, err error) {
 func summary(changes []Change) string {
 	var lines []string
 	for _, change := range changes {
-		lines = append(lines, change.Kind+" "+strings.TrimPrefix(string(change.Path), "/host/"))
+		lines = append(lines, change.Kind+" "+strings.TrimPrefix(change.Path, "/host/"))
 	}
 	return strings.Join(lines, ", ")
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/wire"
 )
 
 // The kinds of change.
@@ -40,7 +39,7 @@ const (
 type Change struct {
 	Kind string
 	// Path is on the host. Upper is the new file, relative to the private tmpfs.
-	Path, Upper wire.Text
+	Path, Upper string
 	Mode        fs.FileMode
 }
 
@@ -60,7 +59,7 @@ func List(root rootfs.Root) ([]Change, error) {
 	for _, l.layer = range root.Layers {
 		l.walk(".", false)
 	}
-	slices.SortFunc(l.changes, func(a, b Change) int { return strings.Compare(string(a.Path), string(b.Path)) })
+	slices.SortFunc(l.changes, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
 	return l.changes, l.err
 }
 
@@ -137,7 +136,7 @@ func (l *lister) compare(path string, opaque bool) error {
 }
 
 func (l *lister) add(kind, path string, mode fs.FileMode) {
-	change := Change{kind, wire.Text(filepath.Join(l.layer.Path, path)), wire.Text(filepath.Join(l.layer.Upper, path)), mode}
+	change := Change{kind, filepath.Join(l.layer.Path, path), filepath.Join(l.layer.Upper, path), mode}
 	l.changes = append(l.changes, change)
 	l.size += 2 * (len(change.Path) + len(change.Upper))
 }

@@ -18,7 +18,7 @@ func Save(changes []Change, private *os.File, base string, dir *os.Root, budget 
 		if change.Kind == Deleted {
 			continue
 		}
-		name, err := filepath.Rel(base, string(change.Path))
+		name, err := filepath.Rel(base, change.Path)
 		if err == nil {
 			err = save(change, private, dir, name, &budget)
 		}
@@ -33,7 +33,7 @@ func save(change Change, private *os.File, dir *os.Root, name string, budget *in
 	if err := dir.MkdirAll(filepath.Dir(name), 0o777); err != nil {
 		return err
 	}
-	from, err := read(int(private.Fd()), string(change.Upper))
+	from, err := read(int(private.Fd()), change.Upper)
 	if err != nil {
 		return err
 	}

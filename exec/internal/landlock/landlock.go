@@ -64,7 +64,7 @@ func Ruleset(plan rootfs.Plan) (*os.File, error) {
 				access &= onFiles
 			}
 			if err == nil {
-				err = allow(ruleset, string(entry.Dest), access)
+				err = allow(ruleset, entry.Dest, access)
 			}
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/internal/grants"
 	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/wire"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -109,15 +108,15 @@ func checkScenes(t *testing.T, scenes map[string]scene) {
 func describe(planned Layout, path string) string {
 	var inner rootfs.Entry
 	for _, entry := range planned.Entries {
-		if hostfs.Within(path, string(entry.Dest)) {
+		if hostfs.Within(path, entry.Dest) {
 			inner = entry
 		}
 	}
-	whole := string(inner.Dest) == path
+	whole := inner.Dest == path
 	switch {
 	case inner.Dest == "", !whole && !inner.Kind.FromHost():
 		return "absent"
-	case slices.Contains(inner.Omit, wire.Text(strings.TrimPrefix(path, string(inner.Dest)+"/"))):
+	case slices.Contains(inner.Omit, strings.TrimPrefix(path, inner.Dest+"/")):
 		return "absent"
 	case whole && inner.Kind == rootfs.Writable:
 		return "pinned"

@@ -11,7 +11,6 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/internal/grants"
 	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/wire"
 )
 
 // maxEnvFiles keeps files planted by earlier code from stalling every later start.
@@ -95,7 +94,7 @@ func (p *planner) hide(path string) bool {
 		return g.Real == path || !hostfs.Within(g.Real, path)
 	})
 	for dest, entry := range p.entries {
-		source := string(entry.Source)
+		source := entry.Source
 		if !entry.Kind.FromHost() {
 			source = dest
 		}
@@ -106,13 +105,13 @@ func (p *planner) hide(path string) bool {
 	}
 	views := p.views(path)
 	for _, v := range views {
-		switch whole := v.dest == string(v.mount.Dest); {
+		switch whole := v.dest == v.mount.Dest; {
 		case info.IsDir():
-			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: wire.Text(v.dest), IsDir: true})
+			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: v.dest, IsDir: true})
 		case !whole && (v.mount.Kind == rootfs.View || v.mount.Kind == rootfs.Overlay):
-			v.mount.Omit = append(v.mount.Omit, wire.Text(v.dest[len(v.mount.Dest)+1:]))
+			v.mount.Omit = append(v.mount.Omit, v.dest[len(v.mount.Dest)+1:])
 		default:
-			p.put(rootfs.Entry{Kind: rootfs.Mask, Dest: wire.Text(v.dest)})
+			p.put(rootfs.Entry{Kind: rootfs.Mask, Dest: v.dest})
 		}
 	}
 	return len(views) > 0

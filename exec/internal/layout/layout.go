@@ -16,7 +16,6 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/toolchain"
 	"github.com/egressbox/egressbox/internal/grants"
 	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/wire"
 )
 
 const (
@@ -129,7 +128,7 @@ func (p *planner) addGrants() error {
 }
 
 func entryFor(grant grants.Grant, kind rootfs.Kind) (rootfs.Entry, error) {
-	entry := rootfs.Entry{Kind: kind, Dest: wire.Text(grant.Dest), Source: wire.Text(grant.Real), IsDir: grant.Mode.IsDir()}
+	entry := rootfs.Entry{Kind: kind, Dest: grant.Dest, Source: grant.Real, IsDir: grant.Mode.IsDir()}
 	entry.Tree = entry.Source
 	switch {
 	case grant.Real == "/" || grant.Dest == "/":
@@ -179,7 +178,7 @@ func (p *planner) looked(err error) bool {
 	return err == nil
 }
 
-func (p *planner) put(entry rootfs.Entry) { p.entries[string(entry.Dest)] = &entry }
+func (p *planner) put(entry rootfs.Entry) { p.entries[entry.Dest] = &entry }
 
 // cover returns the innermost mount at or above dest.
 func (p *planner) cover(dest string) *rootfs.Entry {
@@ -199,7 +198,7 @@ func (p *planner) free(dest string) bool {
 
 // putDefault adds entry if its place is free.
 func (p *planner) putDefault(entry rootfs.Entry) {
-	if p.free(string(entry.Dest)) {
+	if p.free(entry.Dest) {
 		p.put(entry)
 	}
 }
@@ -220,7 +219,7 @@ func (p *planner) show(path string) {
 // readOnly returns the entry that shows a host path read-only. There is none
 // for a socket, FIFO or device.
 func readOnly(source, dest string, mode fs.FileMode) (rootfs.Entry, bool) {
-	entry := rootfs.Entry{Kind: rootfs.Bind, Dest: wire.Text(dest), Source: wire.Text(source), IsDir: mode.IsDir()}
+	entry := rootfs.Entry{Kind: rootfs.Bind, Dest: dest, Source: source, IsDir: mode.IsDir()}
 	switch {
 	case mode.IsDir():
 		entry.Kind = rootfs.View
@@ -237,7 +236,7 @@ func isDir(path string) bool {
 }
 
 func link(dest, target string) rootfs.Entry {
-	return rootfs.Entry{Kind: rootfs.Link, Dest: wire.Text(dest), Source: wire.Text(target)}
+	return rootfs.Entry{Kind: rootfs.Link, Dest: dest, Source: target}
 }
 
 func (p *planner) addLinks(links []hostfs.Link) {
@@ -272,7 +271,7 @@ type view struct {
 func (p *planner) views(path string) []view {
 	var views []view
 	for _, mount := range p.entries {
-		if mount.Kind.FromHost() && hostfs.Within(path, string(mount.Source)) {
+		if mount.Kind.FromHost() && hostfs.Within(path, mount.Source) {
 			if dest := rebase(path, mount.Source, mount.Dest); p.cover(dest) == mount {
 				views = append(views, view{dest, mount})
 			}
@@ -295,6 +294,6 @@ func (p *planner) finish() (Layout, error) {
 }
 
 func (p *planner) hasMountPoint(entry, above *rootfs.Entry) bool {
-	info, err := os.Lstat(rebase(string(entry.Dest), above.Dest, above.Source))
+	info, err := os.Lstat(rebase(entry.Dest, above.Dest, above.Source))
 	return err == nil && info.IsDir() == entry.IsDir
 }

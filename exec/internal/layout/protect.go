@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/internal/wire"
 )
 
 // protectAll keeps read-only, under the writable grants, what must stay so.
@@ -32,9 +31,9 @@ func (p *planner) protect(path string) {
 		return
 	}
 	for _, v := range p.views(path) {
-		named := v.dest == string(v.mount.Dest) && !slices.Contains(p.Protected, path)
+		named := v.dest == v.mount.Dest && !slices.Contains(p.Protected, path)
 		if v.mount.Kind == rootfs.Writable && !named {
-			p.put(rootfs.Entry{Kind: rootfs.Bind, Dest: wire.Text(v.dest), Source: wire.Text(path), Tree: v.mount.Tree, IsDir: info.IsDir()})
+			p.put(rootfs.Entry{Kind: rootfs.Bind, Dest: v.dest, Source: path, Tree: v.mount.Tree, IsDir: info.IsDir()})
 		}
 	}
 }
@@ -46,14 +45,14 @@ func (p *planner) pinParents() {
 		return
 	}
 	for _, entry := range slices.Collect(maps.Values(p.entries)) {
-		parent := filepath.Dir(string(entry.Dest))
-		if outer := p.cover(parent); entry.Kind == rootfs.Writable && string(entry.Source) == rebase(string(entry.Dest), outer.Dest, outer.Source) {
+		parent := filepath.Dir(entry.Dest)
+		if outer := p.cover(parent); entry.Kind == rootfs.Writable && entry.Source == rebase(entry.Dest, outer.Dest, outer.Source) {
 			continue // it shows what the outer grant would, so it guards nothing
 		}
 		for dir := parent; dir != "/"; dir = filepath.Dir(dir) {
 			if mount := p.cover(dir); mount.Kind == rootfs.Writable && p.entries[dir] == nil {
 				source := rebase(dir, mount.Dest, mount.Source)
-				p.put(rootfs.Entry{Kind: rootfs.Writable, Dest: wire.Text(dir), Source: wire.Text(source), Tree: mount.Tree, IsDir: true})
+				p.put(rootfs.Entry{Kind: rootfs.Writable, Dest: dir, Source: source, Tree: mount.Tree, IsDir: true})
 			}
 		}
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/wire"
 )
 
 // separateMounts splits each View that one overlay cannot show: an overlay does
@@ -32,7 +31,7 @@ func (p *planner) separateMounts() error {
 				return err
 			}
 		}
-		source := string(entry.Source)
+		source := entry.Source
 		inner := slices.IndexFunc(mountPoints, func(point string) bool { return point != source && hostfs.Within(point, source) })
 		switch {
 		case entry.Kind == rootfs.Overlay && inner >= 0:
@@ -40,7 +39,7 @@ func (p *planner) separateMounts() error {
 		case entry.Kind == rootfs.Overlay:
 		case inner >= 0 || p.lacksMountPoint(entry):
 			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: entry.Dest, IsDir: true})
-			queue = append(queue, p.showEntries(entry, func(name string) bool { return !slices.Contains(entry.Omit, wire.Text(name)) })...)
+			queue = append(queue, p.showEntries(entry, func(name string) bool { return !slices.Contains(entry.Omit, name) })...)
 		case holdsNoSockets(source):
 			entry.Kind = rootfs.Bind
 			for _, omitted := range entry.Omit {
@@ -54,7 +53,7 @@ func (p *planner) separateMounts() error {
 // lacksMountPoint reports whether something is planned in dir where the host has nothing.
 func (p *planner) lacksMountPoint(dir *rootfs.Entry) bool {
 	for dest, entry := range p.entries {
-		if entry != dir && hostfs.Within(dest, string(dir.Dest)) && p.cover(filepath.Dir(dest)) == dir &&
+		if entry != dir && hostfs.Within(dest, dir.Dest) && p.cover(filepath.Dir(dest)) == dir &&
 			(entry.Kind == rootfs.Link || !p.hasMountPoint(entry, dir)) {
 			return true
 		}
@@ -65,18 +64,18 @@ func (p *planner) lacksMountPoint(dir *rootfs.Entry) bool {
 // showEntries shows, one by one, the wanted entries of a host directory, and
 // returns where.
 func (p *planner) showEntries(dir *rootfs.Entry, wanted func(name string) bool) (dests []string) {
-	children, _ := os.ReadDir(string(dir.Source))
+	children, _ := os.ReadDir(dir.Source)
 	for _, child := range children {
 		name := child.Name()
-		dest := filepath.Join(string(dir.Dest), name)
-		entry, ok := readOnly(filepath.Join(string(dir.Source), name), dest, child.Type())
+		dest := filepath.Join(dir.Dest, name)
+		entry, ok := readOnly(filepath.Join(dir.Source, name), dest, child.Type())
 		if !ok || !wanted(name) || p.entries[dest] != nil {
 			continue
 		}
 		entry.Tree, entry.Optional = dir.Tree, true
 		for _, omitted := range dir.Omit {
-			if rest, inChild := strings.CutPrefix(string(omitted), name+"/"); inChild {
-				entry.Omit = append(entry.Omit, wire.Text(rest))
+			if rest, inChild := strings.CutPrefix(omitted, name+"/"); inChild {
+				entry.Omit = append(entry.Omit, rest)
 			}
 		}
 		p.put(entry)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/wire"
 )
 
 var (
@@ -45,8 +44,8 @@ func (p *planner) addSystem() {
 		p.addSystemPath(dir)
 	}
 	for _, home := range p.accounts.personal {
-		if above := p.cover(home); above.Kind == rootfs.Bind && above.Tree == "" && string(above.Dest) != home {
-			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: wire.Text(home), IsDir: true})
+		if above := p.cover(home); above.Kind == rootfs.Bind && above.Tree == "" && above.Dest != home {
+			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: home, IsDir: true})
 		}
 	}
 	var names []string
@@ -67,10 +66,10 @@ func (p *planner) addSystem() {
 	p.putDefault(rootfs.Entry{Kind: rootfs.Proc, Dest: "/proc", IsDir: true})
 	p.putOwn(rootfs.Entry{Kind: rootfs.Terminals, Dest: "/dev/pts", IsDir: true})
 	for _, name := range devices {
-		path := wire.Text("/dev/" + name)
+		path := "/dev/" + name
 		p.putOwn(rootfs.Entry{Kind: rootfs.Device, Dest: path, Source: path})
 	}
-	for _, dir := range []wire.Text{"/tmp", "/dev/shm", home} {
+	for _, dir := range []string{"/tmp", "/dev/shm", home} {
 		p.putOwn(rootfs.Entry{Kind: rootfs.Private, Dest: dir, IsDir: true})
 	}
 	p.putDefault(rootfs.Entry{Kind: rootfs.Dir, Dest: "/run", IsDir: true})
@@ -84,7 +83,7 @@ func (p *planner) addSystem() {
 
 // putOwn adds a default that a read-only grant of its parent does not displace.
 func (p *planner) putOwn(entry rootfs.Entry) {
-	if dest := string(entry.Dest); p.free(dest) || p.entries[dest] == nil && p.cover(dest).Kind == rootfs.View {
+	if dest := entry.Dest; p.free(dest) || p.entries[dest] == nil && p.cover(dest).Kind == rootfs.View {
 		p.put(entry)
 	}
 }
@@ -101,7 +100,7 @@ func (p *planner) addSystemPath(name string) {
 	}
 	if info, err := os.Lstat(path.Real); err == nil && (info.IsDir() || info.Mode().IsRegular()) {
 		p.putDefault(rootfs.Entry{
-			Kind: rootfs.Bind, Dest: wire.Text(name), Source: wire.Text(path.Real), IsDir: info.IsDir(),
+			Kind: rootfs.Bind, Dest: name, Source: path.Real, IsDir: info.IsDir(),
 			Optional: !slices.Contains(systemDirs, name),
 		})
 	}
@@ -121,7 +120,7 @@ func (p *planner) addCertificates(env variables) {
 				continue
 			}
 			p.addLinks(path.Links)
-			if dir := wire.Text(path.Real); !isDir(path.Real) {
+			if dir := path.Real; !isDir(path.Real) {
 				p.show(path.Real)
 			} else if p.free(path.Real) {
 				// Keys are often kept beside the certificates, or in a directory below.
@@ -150,18 +149,18 @@ func (p *planner) addGenerated() {
 			group += fmt.Sprintf("%s:x:%d:\n", other.Name, other.GID)
 		}
 	}
-	for name, text := range map[wire.Text]string{
+	for name, text := range map[string]string{
 		"passwd":        passwd,
 		"group":         group,
 		"hostname":      Hostname + "\n",
 		"hosts":         "127.0.0.1 localhost\n::1 localhost\n127.0.0.1 " + Hostname + "\n",
 		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n",
 	} {
-		if dest := "/etc/" + name; p.entries[string(dest)] == nil && (p.free(string(dest)) || name == "hosts" || name == "nsswitch.conf") {
+		if dest := "/etc/" + name; p.entries[dest] == nil && (p.free(dest) || name == "hosts" || name == "nsswitch.conf") {
 			p.put(rootfs.Entry{Kind: rootfs.File, Dest: dest, Data: []byte(text)})
 		}
 	}
 	for dest, data := range p.Files {
-		p.put(rootfs.Entry{Kind: rootfs.File, Dest: wire.Text(dest), Data: data})
+		p.put(rootfs.Entry{Kind: rootfs.File, Dest: dest, Data: data})
 	}
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/wire"
 )
 
 // neverWorkdirs hold the host's configuration, sockets, processes and devices.
@@ -54,7 +53,7 @@ func (p *planner) addWorkdir() error {
 	case p.accounts.aboveHomes(dir):
 		p.withhold(dir, "lies above home directories")
 	default:
-		p.put(rootfs.Entry{Kind: rootfs.View, Dest: wire.Text(dir), Source: wire.Text(dir), Tree: wire.Text(dir), IsDir: true})
+		p.put(rootfs.Entry{Kind: rootfs.View, Dest: dir, Source: dir, Tree: dir, IsDir: true})
 	}
 	return nil
 }
@@ -73,8 +72,8 @@ func (p *planner) withhold(dir, reason string) {
 
 // showHome shows the entries of a home that are neither dot files nor other homes.
 func (p *planner) showHome(dir string) {
-	p.putDefault(rootfs.Entry{Kind: rootfs.Empty, Dest: wire.Text(dir), IsDir: true})
-	p.showEntries(&rootfs.Entry{Dest: wire.Text(dir), Source: wire.Text(dir), Tree: wire.Text(dir)}, func(name string) bool {
+	p.putDefault(rootfs.Entry{Kind: rootfs.Empty, Dest: dir, IsDir: true})
+	p.showEntries(&rootfs.Entry{Dest: dir, Source: dir, Tree: dir}, func(name string) bool {
 		return !strings.HasPrefix(name, ".") && !p.accounts.holdsHome(filepath.Join(dir, name))
 	})
 }

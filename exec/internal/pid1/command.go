@@ -30,10 +30,10 @@ type command struct {
 // holds nothing over the sandbox's other namespaces, and RLIMIT_NPROC counts its
 // tasks alone.
 func (p *process) fork() (err error) {
-	if err := unix.Chdir(string(p.Workdir)); err != nil {
+	if err := unix.Chdir(p.Workdir); err != nil {
 		return fmt.Errorf("enter the working directory %s: %w; choose another with --workdir", p.Workdir, err)
 	}
-	env, err := syscall.SlicePtrFromStrings(wire.Convert[string](p.Env))
+	env, err := syscall.SlicePtrFromStrings(p.Env)
 	if err != nil {
 		return errors.New("the command's environment holds a NUL byte; remove it")
 	}
@@ -70,8 +70,8 @@ func (p *process) start(request Request) error {
 			return err
 		}
 	}
-	args := wire.Convert[string](request.Args)
-	if err := p.command.arguments.set(args, wire.Convert[string](p.Env)); err != nil {
+	args := request.Args
+	if err := p.command.arguments.set(args, p.Env); err != nil {
 		return err
 	}
 	if _, err := unix.Write(p.command.proceed, []byte{0}); err != nil {

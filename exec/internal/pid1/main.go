@@ -102,7 +102,7 @@ func (p *process) setUp() error {
 	if err != nil {
 		return err
 	}
-	trees := map[wire.Text]*os.File{}
+	trees := map[string]*os.File{}
 	for i, path := range p.Trees {
 		trees[path] = files[i]
 	}

@@ -39,15 +39,15 @@ const (
 // one for each stream that is a pipe.
 type Setup struct {
 	Plan  rootfs.Plan
-	Trees []wire.Text
+	Trees []string
 	// Joins counts the cgroup files by which the command enters its limits.
 	Joins   int
 	Streams [3]stdio.Kind
 
 	// UID and GID are the command's, as it sees them.
 	UID, GID int
-	Workdir  wire.Text
-	Env      []wire.Text
+	Workdir  string
+	Env      []string
 	Rlimits  []limits.Rlimit
 	// Profile is the operator's seccomp filter, and Pass its token.
 	Profile []unix.SockFilter
@@ -74,7 +74,7 @@ const (
 
 // A Request starts the command, or signals it.
 type Request struct {
-	Args  []wire.Text
+	Args  []string
 	Files map[string][]byte
 
 	Signal syscall.Signal

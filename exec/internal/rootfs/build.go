@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/wire"
 )
 
 // workbench is where the new root is put together, and the old one put away: a
@@ -40,7 +39,7 @@ type Root struct {
 
 type builder struct {
 	plan    Plan
-	trees   map[wire.Text]int
+	trees   map[string]int
 	private int
 	root    int
 	// skeletons are the tmpfs mounts to seal once they are filled.
@@ -55,9 +54,9 @@ type builder struct {
 // Build makes plan the root of the calling process, which must be alone in its
 // mount namespace. trees holds unattached mounts for the entries' Tree paths;
 // an entry whose Tree is not among them is opened directly.
-func Build(plan Plan, trees map[wire.Text]*os.File) (Root, error) {
+func Build(plan Plan, trees map[string]*os.File) (Root, error) {
 	defer unix.Umask(unix.Umask(0))
-	b := &builder{plan: plan, trees: map[wire.Text]int{}}
+	b := &builder{plan: plan, trees: map[string]int{}}
 	if err := b.begin(trees); err != nil {
 		return Root{}, fmt.Errorf("prepare the root filesystem: %w", err)
 	}
@@ -73,7 +72,7 @@ func Build(plan Plan, trees map[wire.Text]*os.File) (Root, error) {
 }
 
 // begin attaches the private tmpfs, and the new root and the trees in it.
-func (b *builder) begin(trees map[wire.Text]*os.File) (err error) {
+func (b *builder) begin(trees map[string]*os.File) (err error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make mounts private: %w", err)
 	}
@@ -133,7 +132,7 @@ func DropHost() error {
 }
 
 func (b *builder) add(entry Entry) error {
-	parent, name := filepath.Split(string(entry.Dest))
+	parent, name := filepath.Split(entry.Dest)
 	// Entries come in order, so most share their directory with the one before.
 	if parent != b.parent {
 		dir, err := openDir(b.root, strings.Trim(parent, "/"), !entry.Exists)
@@ -150,7 +149,7 @@ func (b *builder) add(entry Entry) error {
 	case entry.Kind == Dir:
 		return create(dir, name, true)
 	case entry.Kind == Link:
-		return unix.Symlinkat(string(entry.Source), dir, name)
+		return unix.Symlinkat(entry.Source, dir, name)
 	case entry.Kind == File && !entry.Exists:
 		return writeFile(dir, name, entry.Data)
 	}
@@ -185,7 +184,7 @@ func (b *builder) mountFor(entry Entry) (int, error) {
 		return Clone(b.private, name, readOnly)
 	case Private:
 		name, mode := b.newName(), uint32(0o1777)
-		if strings.HasPrefix(string(entry.Dest), "/home/") {
+		if strings.HasPrefix(entry.Dest, "/home/") {
 			mode = 0o700
 		}
 		if err := unix.Mkdirat(b.private, name, mode); err != nil {
@@ -218,7 +217,7 @@ func (b *builder) mountFromHost(entry Entry) (int, error) {
 	case View, Overlay:
 		return b.overlay(entry, source)
 	case Writable:
-		if hostfs.Within(string(entry.Source), "/dev") { // such as /dev/dri
+		if hostfs.Within(entry.Source, "/dev") { // such as /dev/dri
 			return Clone(source, "", unix.MOUNT_ATTR_NOSUID)
 		}
 		return Clone(source, "", inert)
@@ -240,11 +239,11 @@ func (b *builder) openSource(entry Entry) (int, error) {
 	tree, ok := b.trees[entry.Tree]
 	switch {
 	case !ok:
-		return hostfs.OpenAt(unix.AT_FDCWD, string(entry.Source), unix.O_PATH, 0)
+		return hostfs.OpenAt(unix.AT_FDCWD, entry.Source, unix.O_PATH, 0)
 	case entry.Source == entry.Tree:
 		return unix.FcntlInt(uintptr(tree), unix.F_DUPFD_CLOEXEC, 0)
 	default:
-		return hostfs.OpenAt(tree, string(entry.Source[len(entry.Tree)+1:]), unix.O_PATH, 0)
+		return hostfs.OpenAt(tree, entry.Source[len(entry.Tree)+1:], unix.O_PATH, 0)
 	}
 }
 

@@ -51,7 +51,7 @@ func (b *builder) overlay(entry Entry, source int) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	b.layers = append(b.layers, Layer{Path: string(entry.Source), Upper: upper, Lower: os.NewFile(uintptr(kept), "lower")})
+	b.layers = append(b.layers, Layer{Path: entry.Source, Upper: upper, Lower: os.NewFile(uintptr(kept), "lower")})
 	return newMount("overlay", inert, "lowerdir", lower, "upperdir", inPrivate(upper), "workdir", inPrivate(work), "userxattr", "")
 }
 
@@ -62,11 +62,11 @@ func (b *builder) whiteouts(layer string, mode uint32, entry Entry) error {
 		return err
 	}
 	for _, omitted := range entry.Omit {
-		dir, err := openDir(b.private, filepath.Dir(layer+"/"+string(omitted)), true)
+		dir, err := openDir(b.private, filepath.Dir(layer+"/"+omitted), true)
 		if err != nil {
 			return err
 		}
-		err = unix.Mknodat(dir, filepath.Base(string(omitted)), unix.S_IFCHR, 0)
+		err = unix.Mknodat(dir, filepath.Base(omitted), unix.S_IFCHR, 0)
 		_ = unix.Close(dir)
 		if err != nil && !errors.Is(err, unix.EEXIST) {
 			return fmt.Errorf("hide %s: %w", omitted, err)

@@ -2,8 +2,6 @@
 // init into it. It decides nothing: package layout writes the plan.
 package rootfs
 
-import "github.com/egressbox/egressbox/internal/wire"
-
 // A Kind says what is put at an entry's Dest.
 type Kind uint8
 
@@ -46,14 +44,14 @@ func (k Kind) FromHost() bool { return k <= Overlay }
 // An Entry is one thing in the root. Neither of its paths holds a symlink.
 type Entry struct {
 	Kind   Kind
-	Dest   wire.Text
-	Source wire.Text
+	Dest   string
+	Source string
 	IsDir  bool
 	// Tree, if set, is the host directory or file through which Source is
 	// reached when init could not open it by itself.
-	Tree wire.Text
+	Tree string
 	// Omit lists files, relative to Dest, that a View or Overlay leaves out.
-	Omit []wire.Text
+	Omit []string
 	Data []byte
 	// Exists is set when Dest lies in a host directory, where nothing may be created.
 	Exists bool

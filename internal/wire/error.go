@@ -30,15 +30,3 @@ func (e *Error) Unwrap() error {
 	}
 	return e.Errno
 }
-
-// Text is a string.
-type Text = string
-
-// Convert turns a list of strings into Texts, or back.
-func Convert[To, From ~string](list []From) []To {
-	converted := make([]To, len(list))
-	for i, s := range list {
-		converted[i] = To(s)
-	}
-	return converted
-}
