@@ -88,7 +88,9 @@ func (l Listeners) Close() {
 func (c *Client) receive() ([]*os.File, error) {
 	var r reply
 	files, err := c.conn.Receive(&r)
-	if err != nil {
+	if errors.Is(err, unix.EMFILE) {
+		return nil, err
+	} else if err != nil {
 		return nil, fmt.Errorf("lost the sandbox's gateway: %w", err)
 	}
 	if r.Err != nil {

@@ -77,7 +77,8 @@ func (c *Conn) Send(v any, files ...*os.File) error {
 
 // Receive reads the next message into the zero value that v points to.
 // It returns io.EOF once the other end is closed. The files are close-on-exec
-// and keep the sender's blocking mode.
+// and keep the sender's blocking mode. If there is no room for them the error
+// is EMFILE, and only that message is lost.
 func (c *Conn) Receive(v any) (files []*os.File, err error) {
 	var header [headerSize]byte
 	if _, err := io.ReadFull(c.file, header[:]); err != nil {
@@ -89,7 +90,8 @@ func (c *Conn) Receive(v any) (files []*os.File, err error) {
 			files = nil
 		}
 	}()
-	for len(files) < int(binary.NativeEndian.Uint32(header[4:])) {
+	sent := int(binary.NativeEndian.Uint32(header[4:]))
+	for range (sent + batchSize - 1) / batchSize {
 		batch, err := c.receiveFiles()
 		files = append(files, batch...)
 		if err != nil {
@@ -99,6 +101,9 @@ func (c *Conn) Receive(v any) (files []*os.File, err error) {
 	body := make([]byte, binary.NativeEndian.Uint32(header[:4]))
 	if _, err := io.ReadFull(c.file, body); err != nil {
 		return files, err
+	}
+	if len(files) < sent {
+		return files, fmt.Errorf("receive descriptors: %w", unix.EMFILE)
 	}
 	return files, decode(body, reflect.ValueOf(v).Elem())
 }
@@ -121,11 +126,12 @@ func (c *Conn) sendFiles(files []*os.File) error {
 	})
 }
 
+// receiveFiles returns as many of one batch as the process has room for.
 func (c *Conn) receiveFiles() ([]*os.File, error) {
 	control := make([]byte, unix.CmsgSpace(4*batchSize))
-	var n, controlSize, flags int
+	var n, controlSize int
 	err := c.whenReady(syscall.RawConn.Read, func(fd int) (err error) {
-		n, controlSize, flags, _, err = unix.Recvmsg(fd, []byte{0}, control, unix.MSG_CMSG_CLOEXEC)
+		n, controlSize, _, _, err = unix.Recvmsg(fd, []byte{0}, control, unix.MSG_CMSG_CLOEXEC)
 		return err
 	})
 	if err != nil {
@@ -144,9 +150,6 @@ func (c *Conn) receiveFiles() ([]*os.File, error) {
 		for _, fd := range fds {
 			files = append(files, os.NewFile(uintptr(fd), "received"))
 		}
-	}
-	if flags&unix.MSG_CTRUNC != 0 {
-		return files, fmt.Errorf("receive descriptors: %w", unix.EMFILE)
 	}
 	return files, nil
 }

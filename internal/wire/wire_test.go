@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -62,5 +63,29 @@ func TestCloseIsSeenThoughACopyIsOpen(t *testing.T) {
 	_ = New(end).Close()
 	if err := near.Send(1); !errors.Is(err, syscall.EPIPE) {
 		t.Errorf("sent to a closed end: %v", err)
+	}
+}
+
+func TestMessageWhoseFilesDoNotFitIsTheOnlyLoss(t *testing.T) {
+	near, end, err := Pair()
+	if err != nil {
+		t.Fatal(err)
+	}
+	far := New(end)
+	defer far.Close()
+	err = errors.Join(near.Send("first", slices.Repeat([]*os.File{os.Stderr}, batchSize+1)...), near.Send("second"), near.Close())
+	var limit syscall.Rlimit
+	if err := errors.Join(err, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)); err != nil {
+		t.Fatal(err)
+	}
+	var first, second string
+	_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max})
+	files, err := far.Receive(&first)
+	_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)
+	if !errors.Is(err, syscall.EMFILE) || files != nil {
+		t.Errorf("with no descriptor free: %d files, %v", len(files), err)
+	}
+	if _, err := far.Receive(&second); err != nil || second != "second" {
+		t.Errorf("the next message: %q, %v", second, err)
 	}
 }
