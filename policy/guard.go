@@ -40,7 +40,7 @@ func (p *Policy) isOwn(addr netip.Addr) bool {
 	inner, _ := embeddedIPv4(addr)
 	return slices.ContainsFunc(p.ownAddrs(), func(own netip.Addr) bool {
 		own = own.Unmap().WithZone("")
-		return own.IsValid() && (own == addr || own == inner)
+		return !own.IsValid() || own == addr || own == inner
 	})
 }
 
@@ -64,6 +64,8 @@ func (p *Policy) refusal(d Dest, stopped *rule) Decision {
 		}
 		return Decision{Reason: is + ", which needs a rule of its own", Fix: allowFlag(byAddr)}
 	case stopped == nil || stopped == p.learnAny:
+	case slices.Contains(p.ownAddrs(), netip.Addr{}):
+		plain.Reason = fmt.Sprintf("this host's own addresses could not be read, and %s may be one", d.Addr)
 	case p.isOwn(d.Addr):
 		plain.Reason = fmt.Sprintf("%s is this host's own address, which needs a rule of its own", d.Addr)
 	default:

@@ -123,6 +123,7 @@ func (p *Policy) checkNotPointless(r *rule) error {
 
 // WithOwnAddrs returns a policy whose wildcards do not reach the addresses that own returns.
 // It calls own in each decision that involves a wildcard, so own should be cheap.
+// If own cannot tell, it must return the zero Addr: every address then counts as the host's.
 func (p *Policy) WithOwnAddrs(own func() []netip.Addr) *Policy {
 	q := *p
 	q.ownAddrs = own

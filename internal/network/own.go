@@ -11,9 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// maxDumps bounds one decision's wait for the host's addresses to hold still.
+const maxDumps = 32
+
+var errChanging = errors.New("they keep changing")
+
 // ownAddrs knows the host's own addresses, which wildcards must not reach (promise 5).
 //
-// It holds a socket on which the kernel announces each change. Nothing waits on it: get looks
+// It holds a socket on which the kernel announces each change. Nothing waits on it: read looks
 // whether anything has arrived, so an answer is never stale and an idle run does no work.
 type ownAddrs struct {
 	mu      sync.Mutex
@@ -22,7 +27,6 @@ type ownAddrs struct {
 	addrs   []netip.Addr
 }
 
-// watchOwnAddrs reads the addresses once now, since get has no way to fail closed.
 func watchOwnAddrs() (*ownAddrs, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
 	if err == nil {
@@ -38,24 +42,42 @@ func watchOwnAddrs() (*ownAddrs, error) {
 	return nil, fmt.Errorf("read the host's addresses: %w", err)
 }
 
-// get returns a slice that is never changed.
-func (o *ownAddrs) get() []netip.Addr {
+// read returns a slice that is never changed.
+func (o *ownAddrs) read() ([]netip.Addr, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	// The kernel lists addresses in pieces, by position, so a change meanwhile can hide any of them.
+	for dumps := 0; o.changed() || o.stale; dumps++ {
+		err := errChanging
+		if dumps < maxDumps {
+			o.addrs, err = readOwnAddrs()
+		}
+		if o.stale = err != nil; o.stale {
+			return nil, fmt.Errorf("read the host's addresses: %w", err)
+		}
+	}
+	return o.addrs, nil
+}
+
+// get is read in the form that policy.WithOwnAddrs takes.
+func (o *ownAddrs) get() []netip.Addr {
+	addrs, err := o.read()
+	if err != nil {
+		return []netip.Addr{{}}
+	}
+	return addrs
+}
+
+// changed discards the announcements that have arrived, and reports whether there were any.
+func (o *ownAddrs) changed() (announced bool) {
 	for o.changes >= 0 {
 		var discard [1]byte
 		if _, err := unix.Read(o.changes, discard[:]); err != nil && !errors.Is(err, unix.ENOBUFS) {
 			break
 		}
-		o.stale = true
+		announced = true
 	}
-	if o.stale {
-		// A change during the dump is announced too, so the next call repairs a torn one.
-		if addrs, err := readOwnAddrs(); err == nil {
-			o.addrs, o.stale = addrs, false
-		}
-	}
-	return o.addrs
+	return announced
 }
 
 func (o *ownAddrs) close() {

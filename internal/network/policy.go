@@ -37,10 +37,12 @@ func (n *Network) compile(cfg *policy.Config) (p *policy.Policy, known []netip.A
 	if n.opts.Learn {
 		p = p.Learning()
 	}
+	if known, err = n.own.read(); err != nil {
+		return nil, nil, err
+	}
 	if n.mode != policy.NetRouted {
 		return p.WithOwnAddrs(n.own.get), nil, nil
 	}
-	known = n.own.get()
 	return p.WithOwnAddrs(func() []netip.Addr { return known }).GuardingOwnAddrs(), known, nil
 }
 
