@@ -30,16 +30,34 @@ const (
 
 var errNoAddress = errors.New("it has no usable address")
 
+// dial connects to the flow's far side.
+func (f *flow) dial(ctx context.Context, v gate.Verdict) (*end, error) {
+	far, err := f.relay.dial(ctx, v, f.dst.Port())
+	if err != nil {
+		return nil, err
+	}
+	if err := f.reached(far.addr); err != nil {
+		far.reset()
+		return nil, err
+	}
+	return far, nil
+}
+
 // dial connects to what the verdict names, and to nothing else.
 func (r *Relay) dial(ctx context.Context, v gate.Verdict, port uint16) (*end, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	proxy := r.opts.Proxy
-	one := func(addr netip.Addr) (*end, error) {
+	one := func(addr netip.Addr) (e *end, err error) {
 		if proxy.carriesAddr(v.Name, addr) {
-			return proxy.connect(ctx, addr.String(), port)
+			e, err = proxy.connect(ctx, addr.String(), port)
+		} else {
+			e, err = dialTCP(ctx, netip.AddrPortFrom(addr, port).String())
 		}
-		return dialTCP(ctx, netip.AddrPortFrom(addr, port).String())
+		if err == nil {
+			e.addr = addr
+		}
+		return e, err
 	}
 	if r.proxiesByName(v, port) {
 		// The proxy may not know a name from our hosts file or search list. But

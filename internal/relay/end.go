@@ -3,6 +3,7 @@ package relay
 import (
 	"crypto/tls"
 	"net"
+	"net/netip"
 	"syscall"
 	"time"
 
@@ -15,9 +16,10 @@ const maxFlushPoll = 50 * time.Millisecond
 
 // An end is one of the two connections of a flow.
 type end struct {
-	tcp *net.TCPConn
-	raw syscall.RawConn
-	tls *tls.Conn // set if the bytes travel inside TLS, to an https:// proxy
+	tcp  *net.TCPConn
+	raw  syscall.RawConn
+	tls  *tls.Conn  // set if the bytes travel inside TLS, to an https:// proxy
+	addr netip.Addr // of the far side, if the relay dialled it by address
 }
 
 func newEnd(c *net.TCPConn) *end {

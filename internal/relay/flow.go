@@ -34,20 +34,23 @@ type flow struct {
 
 	// Set by admit, and constant from then on.
 	verdict gate.Verdict
-	mode    namecheck.Mode
 	check   *namecheck.Checker
 	unhold  func()
 
 	// mu is held from asking the gate to noting its answer, so a reload cannot slip between.
 	mu          sync.Mutex
 	admitted    bool
-	claims      []namecheck.Claim // the distinct names allowed so far
-	glanced     bool              // unchecked, yet claims has every name it can present
+	latest      gate.Verdict          // verdict, or what the last reload made of it
+	mode        namecheck.Mode        // what latest calls for
+	detours     map[netip.Addr]func() // the addresses reached in place of dst, each with its unhold
+	claims      []namecheck.Claim     // the distinct names allowed so far
+	glanced     bool                  // unchecked, yet claims has every name it can present
 	intercepted bool
 	connect     audit.Event // who the flow is with, as its events tell it
 	silent      bool        // refused or over: too late for a connect event
 	reason      string      // why it was cut
 	drain       func()      // if set, Close calls it to have the flow finish sending
+	leave       func()      // if set, Close calls it before it cuts the flow
 }
 
 // open registers a flow, or refuses it if there are too many. The caller must finish it.
@@ -105,6 +108,9 @@ func (f *flow) finish() {
 		event.Detail = f.detail()
 	}
 	f.admitted = false
+	for _, unhold := range f.detours {
+		unhold()
+	}
 	f.mu.Unlock()
 	if f.announced.Load() {
 		event.BytesUp, event.BytesDown = f.up.Load(), f.down.Load()
@@ -211,6 +217,17 @@ func (f *flow) startDrain() {
 	if drain != nil {
 		drain()
 	}
+}
+
+// stop ends the flow, as the run ends.
+func (f *flow) stop() {
+	f.mu.Lock()
+	leave := f.leave
+	f.mu.Unlock()
+	if leave != nil {
+		leave()
+	}
+	f.cancel()
 }
 
 // destination names the flow's far side as a rule would.

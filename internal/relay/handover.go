@@ -57,7 +57,7 @@ func (s *stream) handOver(h *handover) {
 		}
 		if far == nil {
 			var err error
-			if far, err = s.relay.dial(ctx, h.verdict, s.dst.Port()); err != nil {
+			if far, err = s.dial(ctx, h.verdict); err != nil {
 				return nil, err
 			}
 		}

@@ -24,7 +24,7 @@ func (f *flow) admit() bool {
 	f.unhold = r.opts.Gate.Hold(f.dst.Addr())
 	f.mu.Lock()
 	v := r.opts.Gate.Flow(f.dst, f.proto)
-	f.verdict, f.admitted = v, v.Allow
+	f.verdict, f.latest, f.admitted = v, v, v.Allow
 	f.connect.Host, f.connect.Rule = string(v.Name), v.Rule
 	if mode, checked := f.scrutiny(v); checked {
 		f.mode, f.check = mode, namecheck.New(mode, f.judge)
@@ -71,7 +71,7 @@ func onlyForRules(admitted gate.Verdict) bool {
 func (f *flow) judge(claim namecheck.Claim) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	v, why := f.decide(claim, f.mode, f.verdict)
+	v, why := f.decide(claim, f.mode, f.latest)
 	if why != nil {
 		return why
 	}

@@ -3,7 +3,10 @@ package relay
 import (
 	"bytes"
 	"math"
+	"net/netip"
+	"slices"
 
+	"github.com/egressbox/egressbox/internal/gate"
 	"github.com/egressbox/egressbox/internal/relay/namecheck"
 )
 
@@ -48,10 +51,16 @@ func (f *flow) recheck() {
 	}
 }
 
+// objection also sets the terms on which the flow's later names are judged.
 func (f *flow) objection() *refusal {
 	v := f.relay.opts.Gate.Flow(f.dst, f.proto)
 	if !v.Allow {
 		return denied(v)
+	}
+	for addr := range f.detours {
+		if why := f.judgeDetour(addr, v); why != nil {
+			return why
+		}
 	}
 	mode, checked := f.scrutiny(v)
 	if !checked {
@@ -72,6 +81,44 @@ func (f *flow) objection() *refusal {
 		if named.Intercept && !f.intercepted {
 			return stricter
 		}
+	}
+	f.latest, f.mode = v, mode
+	return nil
+}
+
+// reached must be told where each of the flow's connections leads, before anything is sent on it.
+// That may be another address of the same name, which a reload has to judge too, even one that came
+// during the dial. An error has ended the flow.
+func (f *flow) reached(addr netip.Addr) error {
+	if !addr.IsValid() || addr == f.dst.Addr() {
+		return nil
+	}
+	g := f.relay.opts.Gate
+	f.mu.Lock()
+	if f.admitted && f.detours[addr] == nil {
+		if f.detours == nil {
+			f.detours = map[netip.Addr]func(){}
+		}
+		f.detours[addr] = g.Hold(addr)
+	}
+	why := f.judgeDetour(addr, g.Flow(f.dst, f.proto))
+	f.mu.Unlock()
+	if why == nil {
+		return nil
+	}
+	f.refuse(why)
+	f.cancel()
+	return why
+}
+
+// judgeDetour judges an address that was reached in place of the destination, whose verdict is v.
+func (f *flow) judgeDetour(addr netip.Addr, v gate.Verdict) *refusal {
+	if slices.Contains(v.Dial, addr) {
+		return nil
+	}
+	// The name may have been answered with other addresses since, so this one can still be allowed.
+	if other := f.relay.opts.Gate.Flow(netip.AddrPortFrom(addr, f.dst.Port()), f.proto); !other.Allow {
+		return denied(other)
 	}
 	return nil
 }

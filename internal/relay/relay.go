@@ -128,7 +128,7 @@ func (r *Relay) Close() {
 	}
 	r.awaitSent(flows)
 	for _, f := range flows {
-		f.cancel()
+		f.stop()
 	}
 	r.running.Wait()
 	r.pipes.close()

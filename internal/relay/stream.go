@@ -95,6 +95,10 @@ func (s *stream) passOn(p *pump, err error) {
 	case !s.broken.Load():
 		_ = p.dst.closeWrite() // the other pump finds out if it has failed
 		if p.up {
+			// After a close, unlike a reset, the kernel still sends again what the network has lost.
+			s.mu.Lock()
+			s.leave = func() { p.dst.tcp.Close() }
+			s.mu.Unlock()
 			p.dst.flush(drainStall)
 			s.markSent()
 		}

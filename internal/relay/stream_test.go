@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -166,6 +167,28 @@ func TestCloseDeliversWhatWasSent(t *testing.T) {
 		if n := <-got; n != 50_000 {
 			t.Errorf("%d bytes arrived", n)
 		}
+	}
+}
+
+func TestLastBytesAreSentAgainAfterClose(t *testing.T) {
+	r := newRig(t, "a.test:9000", Options{})
+	far := lab.Listen(t, lab.Spare+":9000")
+	c := r.serve("a.test", 9000, lab.Spare)()
+	server := newEnd(must(far.Accept()).(*net.TCPConn))
+	defer server.tcp.Close()
+	_ = server.raw.Control(func(fd uintptr) {
+		loseAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+		if err := unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &loseAll); err != nil {
+			t.Error(err)
+		}
+	})
+	send(c, "\x00last words")
+	c.Close()
+	r.Close()
+	_ = server.raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) })
+	_ = server.tcp.SetDeadline(time.Now().Add(lab.Patience))
+	if got, err := io.ReadAll(server.tcp); string(got) != "\x00last words" || err != nil {
+		t.Errorf("the far side got %q, %v", got, err)
 	}
 }
 

@@ -87,7 +87,7 @@ func (f *flow) relayTCP(client *end) {
 		defer time.AfterFunc(announceDelay, f.announce).Stop()
 	}
 	// Dial before the client has spoken, since the server may speak first.
-	far, err := f.relay.dial(f.ctx, f.verdict, f.dst.Port())
+	far, err := f.dial(f.ctx, f.verdict)
 	if err != nil {
 		if !errors.Is(err, context.Canceled) && f.ctx.Err() == nil {
 			f.relay.unreachable(f.destination(), err)

@@ -112,6 +112,8 @@ func (s *udpServer) open(key udpKey) *udpFlow {
 		f.finish()
 		return nil
 	}
+	// After an error nothing is forwarded, and run clears up.
+	_ = f.reached(u.outside.RemoteAddr().(*net.UDPAddr).AddrPort().Addr().Unmap())
 	u.active.Store(int64(time.Since(s.began)))
 	f.mu.Lock()
 	f.drain = func() { _ = u.inside.SetReadDeadline(time.Unix(1, 0)) }
