@@ -2,8 +2,10 @@ package relay
 
 import (
 	"crypto/tls"
+	"errors"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,6 +22,8 @@ type end struct {
 	raw  syscall.RawConn
 	tls  *tls.Conn  // set if the bytes travel inside TLS, to an https:// proxy
 	addr netip.Addr // of the far side, if the relay dialled it by address
+
+	halfClosed atomic.Bool // by closeWrite
 }
 
 func newEnd(c *net.TCPConn) *end {
@@ -35,6 +39,7 @@ func (e *end) conn() net.Conn {
 }
 
 func (e *end) closeWrite() error {
+	e.halfClosed.Store(true)
 	if e.tls != nil {
 		if err := e.tls.CloseWrite(); err != nil {
 			return err
@@ -81,15 +86,26 @@ func (e *end) awaitError() (failed bool) {
 	}) == nil
 }
 
+// lostReset reports whether the end of file that was just read stands for a reset. The kernel
+// reports one only once, and a write may have collected it.
+func (e *end) lostReset() bool {
+	return !e.halfClosed.Load() && poll(e.tcp)&(unix.POLLHUP|unix.POLLERR) == unix.POLLHUP &&
+		!e.halfClosed.Load() // a half-close meanwhile would hang up too
+}
+
 // readable reports whether a read or accept on c would return at once.
-func readable(c syscall.Conn) (ready bool) {
-	raw, err := c.SyscallConn()
-	if err != nil {
-		return false
+func readable(c syscall.Conn) bool { return poll(c) != 0 }
+
+// poll returns what c has to report to a reader.
+func poll(c syscall.Conn) int16 {
+	fds := [1]unix.PollFd{{Events: unix.POLLIN}}
+	if raw, err := c.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			fds[0].Fd = int32(fd)
+			for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+				_, err = unix.Poll(fds[:], 0)
+			}
+		})
 	}
-	_ = raw.Control(func(fd uintptr) {
-		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-		ready = err == nil && n > 0
-	})
-	return ready
+	return fds[0].Revents
 }

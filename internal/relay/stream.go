@@ -86,7 +86,7 @@ func (s *stream) passOn(p *pump, err error) {
 		// The other pump still has to deliver what that peer said before it failed.
 		s.broken.Store(true)
 		_ = p.src.tcp.SetWriteDeadline(time.Now().Add(resetGrace))
-	case err != nil:
+	case err != nil || !s.broken.Load() && p.src.lostReset():
 		if why := (*refusal)(nil); errors.As(err, &why) {
 			s.refuse(why)
 		}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/policy"
 )
 
 func noise(size int) []byte {
@@ -122,6 +124,28 @@ func TestResetsPropagate(t *testing.T) {
 			expectReset(t, other)
 			other.Close()
 		}
+	}
+}
+
+// The kernel reports a reset once. If a write collects it, the read sees only an end of file.
+func TestResetThatAWriteCollectedIsNoOrderlyEnd(t *testing.T) {
+	r, far := newRig(t, "", Options{}), lab.Listen(t, lab.Spare+":9000")
+	pair := func() (*end, *net.TCPConn) {
+		return must(dialTCP(t.Context(), far.Addr().String())), must(far.Accept()).(*net.TCPConn)
+	}
+	inside, client := pair()
+	defer client.Close()
+	outside, server := pair()
+	newEnd(server).reset()
+	outside.awaitError()
+	f := r.open(far.Addr().(*net.TCPAddr).AddrPort(), policy.TCP)
+	go func() {
+		defer f.finish()
+		newStream(f, inside, outside).run()
+	}()
+	_ = client.SetDeadline(time.Now().Add(lab.Patience))
+	if _, err := client.Read(make([]byte, 1)); !errors.Is(err, unix.ECONNRESET) {
+		t.Errorf("the client read %v", err)
 	}
 }
 
