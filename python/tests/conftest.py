@@ -3,6 +3,7 @@ from __future__ import annotations
 import functools
 import http.server
 import os
+import pwd
 import tempfile
 import threading
 import urllib.request
@@ -13,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from lab import far_side
+from lab import SYSTEM_PYTHON, USER, far_side
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -43,6 +44,18 @@ def victim(tmp_path: Path) -> Iterator[Path]:
     yield path
     assert path.read_text() == "untouched"
     assert os.listdir(path.parent) == ["victim"]
+
+
+@pytest.fixture
+def sudo(monkeypatch: pytest.MonkeyPatch) -> dict[str, Any]:
+    """Pose as started by the lab's ordinary user through sudo. Returns the settings that this user needs."""
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
+    invoker = pwd.getpwuid(USER)
+    monkeypatch.setenv("SUDO_UID", str(invoker.pw_uid))
+    monkeypatch.setenv("SUDO_GID", str(invoker.pw_gid))
+    monkeypatch.chdir(invoker.pw_dir)
+    return {"python": SYSTEM_PYTHON}
 
 
 @pytest.fixture

@@ -50,9 +50,11 @@ def find_binary() -> str:
     if os.environ.get("EGRESSBOX_BINARY"):
         return os.environ["EGRESSBOX_BINARY"]
     site = Path(__file__).parent.parent
-    installed = site.parents[2] if site.name in ("site-packages", "dist-packages") else site  # or --target
+    directories = [str(site / "bin")]  # after pip install --target
+    if site.name in ("site-packages", "dist-packages"):
+        directories.append(str(site.parent.parent.parent / "bin"))
     # A relative entry of PATH could lead to a directory that sandboxed code has written.
-    directories = [str(installed / "bin"), *filter(os.path.isabs, os.get_exec_path())]
+    directories += filter(os.path.isabs, os.get_exec_path())
     binary = shutil.which("egressbox", path=os.pathsep.join(directories))
     if binary is None:
         raise SandboxError("the egressbox binary was not found; install the wheel, or set EGRESSBOX_BINARY")
@@ -185,7 +187,7 @@ async def in_thread(work: Callable[[IsCancelled], T]) -> T:
     try:
         return await asyncio.shield(waiting)
     except asyncio.CancelledError:
+        stop.set()
         with contextlib.suppress(Exception):
-            stop.set()
             await asyncio.shield(waiting)
         raise

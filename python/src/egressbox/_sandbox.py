@@ -91,6 +91,9 @@ class Sandbox:
             directory = Path(private, "code")
             directory.mkdir()
             (directory / name).write_bytes(encode(code))
+            directory.chmod(0o755)
+            (directory / name).chmod(0o644)
+            give_to_invoker(private)
             box = self._with(ro=f"{directory}:{_CODE_DIRECTORY}")
             if language == "python":
                 box = box._with(env={"PYTHONPATH": "."})  # as if the file lay in the working directory
@@ -138,6 +141,13 @@ def never() -> bool:
 def encode(text: str | bytes) -> bytes:
     """Return text as UTF-8. A model can produce lone surrogates, which must not raise."""
     return text if isinstance(text, bytes) else text.encode(errors="backslashreplace")
+
+
+def give_to_invoker(directory: StrPath) -> None:
+    """Under sudo the binary opens paths as the invoker, who must therefore own our temporary directories."""
+    uid, gid = os.environ.get("SUDO_UID", ""), os.environ.get("SUDO_GID", "")
+    if os.geteuid() == 0 and uid.isdecimal() and gid.isdecimal():
+        os.chown(directory, int(uid), int(gid), follow_symlinks=False)
 
 
 def _merge_variables(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:

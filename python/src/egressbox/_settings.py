@@ -45,7 +45,7 @@ class Settings(TypedDict, total=False):
     pids: int | None
     open_files: int | None
     tmp_size: int | str | None
-    config: StrPath | None
+    config: Paths | None
     name: str | None
     audit: StrPath | None
     quiet: bool | None
@@ -54,8 +54,8 @@ class Settings(TypedDict, total=False):
 
 
 _TEXT_LISTS = {"allow", "deny", "allow_private", "preset", "publish"}
-_PATH_LISTS = {"allow_file", "ro", "rw", "hide", "overlay"}
-_PATHS = {"overlay_save", "workdir", "scratch", "seccomp", "config", "audit", "python"}
+_PATH_LISTS = {"allow_file", "ro", "rw", "hide", "overlay", "config"}
+_PATHS = {"overlay_save", "workdir", "scratch", "seccomp", "audit", "python"}
 _NOT_FLAGS = {"python", "max_output"}
 
 
@@ -121,10 +121,11 @@ def _path(name: str, value: Any) -> str:
 def _variables(name: str, value: Any) -> dict[str, str | None]:
     """Map each variable or secret to its value, or to None where the binary is to find it."""
     if not isinstance(value, Mapping):
-        items = [_text(name, item) for item in listed(value)]
-        # In a secret, what follows "=" is a file's name and stays in the flag.
-        parts = [item.partition("=") if name == "env" else (item, "", "") for item in items]
-        value = {key: text if equals else None for key, equals, text in parts}
+        parts = [_text(name, item).partition("=") for item in listed(value)]
+        if name == "env":
+            value = {key: text if equals else None for key, equals, text in parts}
+        else:  # what follows "=" is a file's name, and stays in the flag
+            value = {f"{key}={_path(name, file)}" if equals else key: None for key, equals, file in parts}
     for key, text in value.items():
         if not _text(name, key) or ("=" in key and (name == "env" or text is not None)):
             raise ValueError(f"{name}: a name is empty or contains '='")

@@ -11,7 +11,7 @@ import weakref
 from pathlib import Path
 
 from ._interpreter import Interpreter
-from ._sandbox import Sandbox
+from ._sandbox import Sandbox, give_to_invoker
 
 
 class TempDir:
@@ -33,6 +33,7 @@ class TempDir:
             if self._path is None:
                 self._path = Path(tempfile.mkdtemp(prefix="egressbox-")).resolve()
                 self._remove = weakref.finalize(self, _remove_tree, self._path, os.getpid())
+                give_to_invoker(self._path)
             return self._path
 
     def remove(self) -> None:
@@ -85,9 +86,14 @@ class Workspace:
         return self._real or self._temporary.path
 
     @property
+    def packages(self) -> Path:
+        """Where pip installs. After close(), and in a copy, it is a new directory."""
+        return self._packages.path
+
+    @property
     def sandbox(self) -> Sandbox:
         # Quiet, because the adapters append refusals from the result, where the output cap cannot cut them.
-        return with_packages(self._base._with(scratch=self.directory, quiet=True), self._packages.path)
+        return with_packages(self._base._with(scratch=self.directory, quiet=True), self.packages)
 
     def close(self) -> None:
         """Remove the packages, and the working directory if it is a temporary one."""

@@ -58,9 +58,10 @@ def test_from_an_sdist_by_way_of_a_wheel(checkout: Path, tmp_path: Path) -> None
     (wheel,) = tmp_path.glob("*.whl")
     check_install(wheel, tmp_path / "venv")
 
-    output_of(*PIP, "install", "--target", tmp_path / "target", wheel, **OFFLINE)
     python = Path(sys.base_prefix, "bin/python3")
-    assert output_of(python, "-c", USE, PYTHONPATH=str(tmp_path / "target"), PATH="/usr/bin:/bin") == "42\n"
+    for target in (tmp_path / "target", tmp_path / "site-packages"):
+        output_of(*PIP, "install", "--target", target, wheel, **OFFLINE)
+        assert output_of(python, "-c", USE, PYTHONPATH=str(target), PATH="/usr/bin:/bin") == "42\n"
 
 
 def test_example() -> None:

@@ -11,7 +11,7 @@ import pytest
 
 from egressbox import Change, Result, Sandbox, SandboxError, Settings
 from egressbox._process import find_binary
-from lab import eventually, far_side, fetch, need, output_of
+from lab import SYSTEM_PYTHON, USER, eventually, far_side, fetch, need, output_of
 
 
 def test_result() -> None:
@@ -48,6 +48,27 @@ def test_run_code(language: str, code: str) -> None:
 def test_code_imports_from_the_working_directory_and_reads_input() -> None:
     Path("helper.py").write_text("X = 7")
     assert Sandbox().run_code("import helper; print(helper.X * int(input()))", input="6").stdout == "42\n"
+
+
+def test_run_code_under_sudo(sudo: dict[str, Any]) -> None:
+    assert Sandbox(**sudo).run_code("import os; print(os.getuid())") == Result(f"{USER}\n", "", 0)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_run_code_as_another_user_under_a_strict_umask() -> None:
+    sandbox = Sandbox(user=USER, python=SYSTEM_PYTHON, workdir="/usr")
+    umask = os.umask(0o077)
+    try:
+        assert sandbox.run_code("print(42)") == Result("42\n", "", 0)
+    finally:
+        os.umask(umask)
+
+
+def test_policy_files_stack() -> None:
+    Path("a.toml").write_text('env = ["A=1"]')
+    Path("b.toml").write_text('env = ["B=2"]')
+    assert Sandbox(config="a.toml").run("echo $A$B").stdout == "1\n"
+    assert Sandbox(config=["a.toml", Path("b.toml")]).run("echo $A$B").stdout == "12\n"
 
 
 def test_network() -> None:
@@ -95,6 +116,16 @@ for path in "v1/ok", "admin":
     assert "s3cret-value" not in placeholder + repr(sandbox)
     assert "s3cret-value" in far_side("http.log")
     assert "/admin" not in far_side("http.log")
+
+
+def test_a_secrets_file_is_found_when_the_sandbox_is_made(tmp_path: Path) -> None:
+    need("curl")
+    Path("key").write_text("the-right-key")
+    sandbox = Sandbox(allow="api.internal", secret="KEY@api.internal=key")
+    (tmp_path / "key").write_text("the-wrong-key")
+    os.chdir(tmp_path)
+    assert sandbox.run('curl -sS -H "X-Key: $KEY" https://api.internal/ping').stdout == "pong\n"
+    assert "the-right-key" in far_side("http.log")
 
 
 def test_environment_is_only_what_was_named(monkeypatch: pytest.MonkeyPatch) -> None:

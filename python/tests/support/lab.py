@@ -16,6 +16,8 @@ import pytest
 
 PROJECT = Path(__file__).parent.parent.parent
 PATIENCE = 90  # seconds; only a failing test uses them up
+USER = 4242  # the ordinary user of a lab that root started
+SYSTEM_PYTHON = "/usr/bin/python3"  # that user can run it, unlike one in root's home
 
 # A command that never ends by itself, and whose child leaves its session and ignores SIGTERM.
 STUBBORN = "trap '' TERM; setsid sleep 987 & wait"
