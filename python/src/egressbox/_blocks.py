@@ -15,7 +15,7 @@ from typing import Any, Callable, Protocol
 from ._process import Cancelled, IsCancelled
 from ._result import Result, explain
 from ._sandbox import Sandbox, encode
-from ._settings import listed
+from ._settings import Paths, Strings
 from ._workspace import Workspace
 
 # The kernel's limit counts threads. Node has 11 and npm starts a second one; numpy is held to _MATH_THREADS.
@@ -62,21 +62,18 @@ class Outcome:
 
 def executor_sandbox(
     settings: Mapping[str, Any],
-    *,
     timeout: int,
     virtual_env_context: SimpleNamespace | None,
-    fs_read: Any,
-    fs_write: Any,
-    net_allow: Any,
+    fs_read: Paths,
+    fs_write: Paths,
+    net_allow: Strings,
     max_memory_mb: int | None,
     max_procs: int | None,
 ) -> Sandbox:
     """Translate an executor's arguments. They add to settings, which are Sandbox's own."""
     if timeout < 1:
         raise ValueError("Timeout must be greater than or equal to 1.")
-    sandbox = Sandbox(**settings)._with(
-        timeout=timeout, ro=listed(fs_read), rw=listed(fs_write), allow=listed(net_allow)
-    )
+    sandbox = Sandbox(**settings)._with(timeout=timeout, ro=fs_read, rw=fs_write, allow=net_allow)
     if virtual_env_context is not None:
         sandbox = sandbox._with(python=os.path.abspath(virtual_env_context.env_exe))
     for name, value in (("max_memory_mb", max_memory_mb), ("max_procs", max_procs)):
@@ -94,17 +91,24 @@ def executor_sandbox(
 @dataclass
 class BlockRunner:
     workspace: Workspace
-    languages: Mapping[str, bool]
-    """Each known language, and whether its blocks are run or only saved."""
     file_name: Callable[[str, Path], str | None]
     """The name that a block asks for, relative to the directory; raises ValueError if it leads outside."""
+    functions: Sequence[object]
+    functions_module: str
+    functions_source: Callable[[Any], str]
+    """The framework's way to write functions as a module."""
+    _loaded_with: Path | None = field(default=None, init=False)
+    """The workspace's packages when the functions were loaded."""
 
-    def run(self, blocks: Iterable[Block], cancelled: IsCancelled) -> Outcome:
-        """Run blocks in order, up to the first that fails."""
+    def run(self, blocks: Iterable[Block], languages: Mapping[str, bool], cancelled: IsCancelled) -> Outcome:
+        """Run blocks in order, up to the first that fails. Those of a language mapped to False are only saved."""
         outcome = Outcome()
         try:
+            if self.functions and self._loaded_with != self.workspace.packages:
+                self._load_functions(cancelled)
+                self._loaded_with = self.workspace.packages
             for block in blocks:
-                self._run_block(block, outcome, cancelled)
+                self._run_block(block, languages, outcome, cancelled)
                 if outcome.exit_code != 0:
                     break
         except Cancelled:
@@ -112,10 +116,10 @@ class BlockRunner:
             outcome.output += "\nCancelled"
         return outcome
 
-    def _run_block(self, block: Block, outcome: Outcome, cancelled: IsCancelled) -> None:
+    def _run_block(self, block: Block, languages: Mapping[str, bool], outcome: Outcome, cancelled: IsCancelled) -> None:
         language = block.language.lower()
         language = "python" if language == "py" else language
-        if language not in self.languages:
+        if language not in languages:
             outcome.exit_code = 1
             outcome.output += f"\nunknown language {language}"
             return
@@ -131,7 +135,7 @@ class BlockRunner:
         result = self._save(sandbox, path, code, cancelled)
         if result.exit_code == 0:
             outcome.files.append(path)
-            if self.languages[language]:
+            if languages[language]:
                 result = sandbox._run([*_program(sandbox, language), path], b"", None, cancelled)
             else:
                 outcome.output += f"Code saved to {path}\n"
@@ -143,9 +147,11 @@ class BlockRunner:
     def _save(self, sandbox: Sandbox, path: Path, code: str, cancelled: IsCancelled) -> Result:
         return sandbox._run([sandbox._python, "-I", "-S", "-c", _SAVE, path], code, None, cancelled)
 
-    def load_functions(self, module: str, source: str, packages: Sequence[str], cancelled: IsCancelled) -> None:
-        """Install packages, save source as module and check that it loads. All of it happens inside."""
-        sandbox, path = self.workspace.sandbox, self.workspace.directory / f"{module}.py"
+    def _load_functions(self, cancelled: IsCancelled) -> None:
+        """Install the functions' packages, save their module and check that it loads. All of it happens inside."""
+        sandbox, path = self.workspace.sandbox, self.workspace.directory / f"{self.functions_module}.py"
+        source = self.functions_source(self.functions)
+        packages = [name for function in self.functions for name in getattr(function, "python_packages", ())]
         if packages:
             result = sandbox._run([sandbox._python, "-m", "pip", "install", *packages], b"", None, cancelled)
             if result.timed_out:

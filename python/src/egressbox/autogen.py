@@ -23,7 +23,7 @@ from pydantic import BaseModel
 from typing_extensions import Self
 
 from ._blocks import BlockRunner, executor_sandbox
-from ._process import Cancelled, IsCancelled, in_thread
+from ._process import IsCancelled, in_thread
 from ._settings import Paths, Strings, without_secrets
 from ._workspace import Workspace
 
@@ -87,22 +87,16 @@ class EgressboxCodeExecutor(CodeExecutor, Component[EgressboxCodeExecutorConfig]
         if not functions_module.isidentifier():
             raise ValueError("Module name must be a valid Python identifier")
         self._sandbox = executor_sandbox(
-            settings,
-            timeout=timeout,
-            virtual_env_context=virtual_env_context,
-            fs_read=fs_read,
-            fs_write=fs_write,
-            net_allow=net_allow,
-            max_memory_mb=max_memory_mb,
-            max_procs=max_procs,
+            settings, timeout, virtual_env_context, fs_read, fs_write, net_allow, max_memory_mb, max_procs
         )
         self._workspace = Workspace(self._sandbox, work_dir)
-        self._runner = BlockRunner(self._workspace, dict.fromkeys(self.SUPPORTED_LANGUAGES, True), _file_name)
         self._timeout = timeout
         self._functions = list(functions)
         self._functions_module = functions_module
-        self._functions_loaded = False
         self._cleanup_temp_files = cleanup_temp_files
+        self._runner = BlockRunner(
+            self._workspace, _file_name, self._functions, functions_module, build_python_functions_file
+        )
 
     @property
     def timeout(self) -> int:
@@ -136,15 +130,7 @@ class EgressboxCodeExecutor(CodeExecutor, Component[EgressboxCodeExecutorConfig]
         return await in_thread(work)
 
     def _execute(self, blocks: list[CodeBlock], cancelled: IsCancelled) -> CommandLineCodeResult:
-        if self._functions and not self._functions_loaded:
-            packages = [name for each in self._functions for name in getattr(each, "python_packages", ())]
-            source = build_python_functions_file(self._functions)
-            try:
-                self._runner.load_functions(self._functions_module, source, packages, cancelled)
-            except Cancelled:
-                return CommandLineCodeResult(125, "\nCancelled", None)
-            self._functions_loaded = True
-        outcome = self._runner.run(blocks, cancelled)
+        outcome = self._runner.run(blocks, dict.fromkeys(self.SUPPORTED_LANGUAGES, True), cancelled)
         if self._cleanup_temp_files:
             for path in outcome.files:
                 self._runner.remove(path)
@@ -156,7 +142,6 @@ class EgressboxCodeExecutor(CodeExecutor, Component[EgressboxCodeExecutorConfig]
     async def stop(self) -> None:
         """Remove what pip installed, and the working directory if it is a temporary one."""
         self._workspace.close()
-        self._functions_loaded = False
 
     async def restart(self) -> None:
         warnings.warn("No process outlives its code block, so there is nothing to restart.", stacklevel=2)

@@ -44,34 +44,23 @@ class EgressboxCodeExecutor(LocalCommandLineCodeExecutor):
         **settings: Any,
     ) -> None:
         sandbox = executor_sandbox(
-            settings,
-            timeout=timeout,
-            virtual_env_context=virtual_env_context,
-            fs_read=fs_read,
-            fs_write=fs_write,
-            net_allow=net_allow,
-            max_memory_mb=max_memory_mb,
-            max_procs=max_procs,
+            settings, timeout, virtual_env_context, fs_read, fs_write, net_allow, max_memory_mb, max_procs
         )
-        self._workspace = Workspace(sandbox, work_dir)
-        self._functions_loaded = False
+        workspace = Workspace(sandbox, work_dir)
         super().__init__(
             timeout=timeout,
-            work_dir=self._workspace.given or self._workspace.directory,
+            work_dir=workspace.given or workspace.directory,
             functions=list(functions),
             functions_module=functions_module,
             execution_policies=execution_policies,
+        )
+        self._runner = BlockRunner(
+            workspace, _get_file_name_from_content, self.functions, functions_module, _build_python_functions_file
         )
 
     def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> CommandLineCodeResult:
         """Run the blocks up to the first that fails. Exit code 124 is a timeout."""
         # This never calls the base class's method, which would run the code on the host.
         languages = {name: self.execution_policies.get(name, False) for name in self.SUPPORTED_LANGUAGES}
-        runner = BlockRunner(self._workspace, languages, _get_file_name_from_content)
-        if self.functions and not self._functions_loaded:
-            packages = [name for each in self.functions for name in getattr(each, "python_packages", ())]
-            source = _build_python_functions_file(self.functions)
-            runner.load_functions(self.functions_module, source, packages, never)
-            self._functions_loaded = True
-        outcome = runner.run(code_blocks, never)
+        outcome = self._runner.run(code_blocks, languages, never)
         return CommandLineCodeResult(exit_code=outcome.exit_code, output=outcome.output, code_file=outcome.code_file)

@@ -5,6 +5,7 @@ import inspect
 import os
 import pickle
 import venv
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from autogen_ext.models.replay import ReplayChatCompletionClient
 from autogen_ext.tools.code_execution import PythonCodeExecutionTool
 
 from egressbox.autogen import CommandLineCodeResult, EgressboxCodeExecutor
-from lab import STUBBORN, fetch, need, run_example, stubborn_runs, stubborn_started
+from lab import STUBBORN, USER, fetch, need, run_example, stubborn_runs, stubborn_started
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using LocalCommandLineCodeExecutor", "ignore:No approval function")
 
@@ -171,6 +172,20 @@ def test_functions_and_their_requirements(index: dict[str, Any]) -> None:
         __import__("labpkg")
     with pytest.raises(ValueError, match=r"(?s)Pip install failed.*blocked forbidden\.test"):
         run(EgressboxCodeExecutor(functions=[answer], env={"PIP_INDEX_URL": "https://forbidden.test/"}))
+
+
+def test_functions_are_loaded_again_in_a_copy_and_after_a_stop() -> None:
+    executor = EgressboxCodeExecutor(functions=[double])
+    block = ("python", "from functions import double; print(double(21))")
+    assert run(executor, block).output == "42\n"
+    assert run(deepcopy(executor), block).output == "42\n"
+    asyncio.run(executor.stop())
+    assert run(executor, block).output == "42\n"
+
+
+def test_under_sudo(sudo: dict[str, Any]) -> None:
+    result = run(EgressboxCodeExecutor(**sudo), ("sh", 'touch made "$PIP_PREFIX/made" && id -u'))
+    assert result.output == f"{USER}\n"
 
 
 def test_functions_that_do_not_load() -> None:
