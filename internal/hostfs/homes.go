@@ -3,21 +3,43 @@ package hostfs
 import (
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 )
 
+// An Account is a line of passwd.
+type Account struct {
+	Name, Home string
+	UID        int
+}
+
+// Accounts returns those in passwd. A container may have none.
+func Accounts() ([]Account, error) {
+	passwd, err := os.ReadFile("/etc/passwd")
+	if Unsure(err) {
+		return nil, err
+	}
+	var accounts []Account
+	for line := range strings.Lines(string(passwd)) {
+		if fields := strings.Split(line, ":"); len(fields) >= 7 {
+			if uid, err := strconv.Atoi(fields[2]); err == nil {
+				accounts = append(accounts, Account{Name: fields[0], Home: fields[5], UID: uid})
+			}
+		}
+	}
+	return accounts, nil
+}
+
 // Homes returns the real paths of /home, of the caller's home and of those in passwd.
 func Homes() ([]string, error) {
-	passwd, err := os.ReadFile("/etc/passwd")
-	if Unsure(err) { // a container may have none
+	accounts, err := Accounts()
+	if err != nil {
 		return nil, err
 	}
 	own := os.Getenv("HOME")
 	names := []string{"/home", own}
-	for line := range strings.Lines(string(passwd)) {
-		if fields := strings.Split(line, ":"); len(fields) == 7 {
-			names = append(names, fields[5])
-		}
+	for _, account := range accounts {
+		names = append(names, account.Home)
 	}
 	var homes []string
 	for _, name := range names {

@@ -4,8 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/egressbox/egressbox/internal/hostfs"
 )
@@ -20,26 +18,16 @@ type accounts struct {
 	// homes is every home. personal leaves out the system accounts', which
 	// include /bin and /usr/sbin.
 	homes, personal []string
-	names           map[int]string
+	all             []hostfs.Account
 	// err is why a home may be missing from the lists.
 	err error
 }
 
 func readAccounts() accounts {
-	a := accounts{names: map[int]string{}}
-	var passwd []byte
-	passwd, a.err = os.ReadFile("/etc/passwd")
-	for line := range strings.Lines(string(passwd)) {
-		fields := strings.Split(line, ":")
-		if len(fields) < 7 {
-			continue
-		}
-		if uid, err := strconv.Atoi(fields[2]); err == nil {
-			if a.names[uid] == "" {
-				a.names[uid] = fields[0]
-			}
-			a.add(fields[5], uid == 0 || uid >= firstPersonalUID)
-		}
+	all, err := hostfs.Accounts()
+	a := accounts{all: all, err: err}
+	for _, account := range all {
+		a.add(account.Home, account.UID == 0 || account.UID >= firstPersonalUID)
 	}
 	a.own = a.add(os.Getenv("HOME"), true)
 	return a
@@ -78,8 +66,10 @@ func (a accounts) aboveHomes(dir string) bool {
 func (a accounts) holdsHome(dir string) bool { return a.isHome(dir) || a.aboveHomes(dir) }
 
 func (a accounts) name(uid int) string {
-	if name := a.names[uid]; name != "" {
-		return name
+	for _, account := range a.all {
+		if account.UID == uid && account.Name != "" {
+			return account.Name
+		}
 	}
 	return "sandbox"
 }
