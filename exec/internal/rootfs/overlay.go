@@ -26,8 +26,8 @@ func (b *builder) overlay(entry Entry, source int) (int, error) {
 		return -1, err
 	}
 	inPrivate := func(name string) string { return fdPath(b.private) + "/" + name }
-	top, mode := b.newName(), stat.Mode&0o777|0o700
-	if err := b.whiteouts(top, mode, entry); err != nil {
+	top, mode := b.newName(), standInMode(stat)
+	if err := b.whiteouts(top, mode, source, entry.Omit); err != nil {
 		return -1, err
 	}
 	lower := inPrivate(top) + ":" + fdPath(source)
@@ -55,13 +55,16 @@ func (b *builder) overlay(entry Entry, source int) (int, error) {
 	return newMount("overlay", inert, "lowerdir", lower, "upperdir", inPrivate(upper), "workdir", inPrivate(work), "userxattr", "")
 }
 
-// whiteouts makes a layer that hides the files that entry omits. Unlike a mount
+// standInMode is the mode for a directory of ours that lies over one of the host's.
+func standInMode(host unix.Stat_t) uint32 { return host.Mode&0o1777 | 0o700 }
+
+// whiteouts makes a layer that hides the omitted files of source. Unlike a mount
 // on the file, it still holds after the host has replaced it.
-func (b *builder) whiteouts(layer string, mode uint32, entry Entry) error {
+func (b *builder) whiteouts(layer string, mode uint32, source int, omit []string) error {
 	if err := unix.Mkdirat(b.private, layer, mode); err != nil {
 		return err
 	}
-	for _, omitted := range entry.Omit {
+	for _, omitted := range omit {
 		dir, err := openDir(b.private, filepath.Dir(layer+"/"+omitted), true)
 		if err != nil {
 			return err
@@ -70,6 +73,15 @@ func (b *builder) whiteouts(layer string, mode uint32, entry Entry) error {
 		_ = unix.Close(dir)
 		if err != nil && !errors.Is(err, unix.EEXIST) {
 			return fmt.Errorf("hide %s: %w", omitted, err)
+		}
+		for above := filepath.Dir(omitted); above != "."; above = filepath.Dir(above) {
+			var stat unix.Stat_t
+			if err = unix.Fstatat(source, above, &stat, unix.AT_SYMLINK_NOFOLLOW); err == nil {
+				err = unix.Fchmodat(b.private, layer+"/"+above, standInMode(stat), 0)
+			}
+			if err != nil {
+				return fmt.Errorf("hide %s: %w", omitted, err)
+			}
 		}
 	}
 	return nil
