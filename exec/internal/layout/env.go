@@ -27,7 +27,7 @@ type variables map[string]string
 
 // environment returns the inherited variables with --env applied.
 func environment(flags []string) variables {
-	env := variables{"PATH": defaultPath, "HOME": home}
+	env := variables{"PATH": defaultPath, "HOME": Home}
 	for _, setting := range slices.Concat(inherited, certificateVariables, flags) {
 		name, value, ok := strings.Cut(setting, "=")
 		if !ok {

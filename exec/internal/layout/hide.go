@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/internal/grants"
 	"github.com/egressbox/egressbox/internal/hostfs"
@@ -45,20 +47,25 @@ func (p *planner) hideEnvFiles(dir string) {
 		p.err = fmt.Errorf("%s holds more than %d .env files to hide; remove some", dir, maxEnvFiles)
 		return
 	}
-	var hidden, targets []string
+	var hidden, flags []string
 	for _, name := range names {
 		// A link may stand for a file that is shown anyway; then that one is hidden.
 		path, err := hostfs.Resolve(filepath.Join(dir, name))
 		if !p.looked(err) || p.named(path.Real) || p.inSystem(path.Real) && len(path.Links) > 0 {
 			continue
 		}
-		if info, err := os.Lstat(path.Real); p.looked(err) && info.Mode().IsRegular() && p.hide(path.Real) {
-			hidden, targets = append(hidden, name), append(targets, strings.TrimPrefix(path.Real, p.startDir+"/"))
+		// Password managers serve the file as a FIFO.
+		if info, err := os.Lstat(path.Real); p.looked(err) && info.Mode().Type()&^fs.ModeNamedPipe == 0 && p.hide(path.Real) {
+			flag := "--ro "
+			if !info.Mode().IsRegular() {
+				flag = "--rw "
+			}
+			hidden, flags = append(hidden, name), append(flags, flag+strings.TrimPrefix(path.Real, p.startDir+"/"))
 		}
 	}
 	if len(hidden) > 0 {
-		p.Hints = append(p.Hints, fmt.Sprintf("%s in the working directory was hidden; if the command needs it, add --ro %s",
-			strings.Join(hidden, ", "), targets[0]))
+		p.Hints = append(p.Hints, fmt.Sprintf("%s in the working directory was hidden; if the command needs it, add %s",
+			strings.Join(hidden, ", "), flags[0]))
 	}
 }
 
@@ -69,7 +76,7 @@ func (p *planner) named(path string) bool {
 
 // envFiles lists the dotenv files in dir, but not the templates for them.
 func envFiles(dir string) ([]string, error) {
-	file, err := os.Open(dir)
+	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +97,7 @@ func (p *planner) hide(path string) bool {
 	if !p.looked(err) || info.Mode()&fs.ModeSymlink != 0 {
 		return false
 	}
-	kept := slices.DeleteFunc(slices.Concat(p.Grants.ReadOnly, p.Grants.Writable, p.Grants.Overlay), func(g grants.Grant) bool {
+	kept := slices.DeleteFunc(p.granted(), func(g grants.Grant) bool {
 		return g.Real == path || !hostfs.Within(g.Real, path)
 	})
 	for dest, entry := range p.entries {
@@ -99,7 +106,8 @@ func (p *planner) hide(path string) bool {
 			source = dest
 		}
 		under := source != path && hostfs.Within(source, path) && (entry.Kind.FromHost() && entry.Kind != rootfs.Device || entry.Kind == rootfs.Link)
-		if under && !slices.ContainsFunc(kept, func(g grants.Grant) bool { return hostfs.Within(dest, g.Dest) }) {
+		partOf := func(g grants.Grant) bool { return entry.Tree == g.Real && hostfs.Within(dest, g.Dest) }
+		if under && !slices.ContainsFunc(kept, partOf) {
 			delete(p.entries, dest)
 		}
 	}

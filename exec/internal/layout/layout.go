@@ -22,8 +22,7 @@ const (
 	// Hostname is the sandbox's host name.
 	Hostname = "egressbox"
 	// Home is the command's home directory.
-	Home = home
-	home = "/home/sandbox"
+	Home = "/home/sandbox"
 )
 
 // A User is who the command is, inside.
@@ -86,6 +85,9 @@ func New(request Request) (Layout, error) {
 	if err := p.addWorkdir(); err != nil {
 		return Layout{}, err
 	}
+	for _, grant := range p.granted() {
+		p.addLinks(grant.Links) // only now is it known which of them show anyway
+	}
 	env := environment(request.Env)
 	needs := p.addToolchains(env)
 	p.addCertificates(env)
@@ -95,6 +97,9 @@ func New(request Request) (Layout, error) {
 	p.protectAll()
 	if p.hideSecrets(needs.Secrets); p.err != nil {
 		return Layout{}, p.err
+	}
+	if err := p.checkWorkdir(); err != nil {
+		return Layout{}, err
 	}
 	p.pinParents()
 	if err := p.separateMounts(); err != nil {
@@ -121,15 +126,16 @@ func (p *planner) addGrants() error {
 			p.put(entry)
 		}
 	}
-	for _, grant := range slices.Concat(p.Grants.ReadOnly, p.Grants.Writable, p.Grants.Overlay) {
-		p.addLinks(grant.Links)
-	}
 	return nil
 }
 
+// granted returns the grants that show something.
+func (p *planner) granted() []grants.Grant {
+	return slices.Concat(p.Grants.ReadOnly, p.Grants.Writable, p.Grants.Overlay)
+}
+
 func entryFor(grant grants.Grant, kind rootfs.Kind) (rootfs.Entry, error) {
-	entry := rootfs.Entry{Kind: kind, Dest: grant.Dest, Source: grant.Real, IsDir: grant.Mode.IsDir()}
-	entry.Tree = entry.Source
+	entry := rootfs.Entry{Kind: kind, Dest: grant.Dest, Source: grant.Real, Tree: grant.Real, IsDir: grant.Mode.IsDir()}
 	switch {
 	case grant.Real == "/" || grant.Dest == "/":
 		return entry, errors.New("the whole root cannot be granted; name the directories that the command needs")
@@ -210,7 +216,7 @@ func (p *planner) show(path string) {
 	}
 	if info, err := os.Lstat(path); err == nil {
 		if entry, ok := readOnly(path, path, info.Mode()); ok {
-			entry.Tree = entry.Source
+			entry.Tree = path
 			p.put(entry)
 		}
 	}
@@ -258,8 +264,8 @@ func (p *planner) holdsEntries(dir string) bool {
 }
 
 // rebase returns path, which lies within from, as the same place within to.
-func rebase[A, B ~string](path string, from A, to B) string {
-	return filepath.Join(string(to), strings.TrimPrefix(path, string(from)))
+func rebase(path, from, to string) string {
+	return filepath.Join(to, strings.TrimPrefix(path, from))
 }
 
 // A view is one place inside where a host path shows, and the mount that shows it.

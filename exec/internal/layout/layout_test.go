@@ -18,6 +18,7 @@ func TestWhatIsShown(t *testing.T) {
 			"/in/a": "read-only", "~/in/a": "absent", "~/out/a": "writable", "~/src/a": "overlaid", "~/other/a": "absent",
 		}},
 		"a link to a grant":   {"~/real/a ~/link->real", "--ro=~/link", paths{"~/link": "a link", "~/real/a": "read-only"}},
+		"a link in the start": {"~/real/a link->../real", "--ro=link", paths{".": "read-only", "link": "read-only", "~/real/a": "read-only"}},
 		"a scratch directory": {"x.py", "--scratch=~/new", paths{"~/new/a": "writable", "x.py": "absent"}},
 		"a home":              {"~/notes ~/.ssh/key", "--cd=~", paths{"~/notes": "read-only", "~/work": "read-only", "~/.ssh/key": "absent"}},
 		"above a home":        {"~/notes ~/../other", "--cd=~/..", paths{"~/notes": "absent", "~/../other": "absent"}},
@@ -33,15 +34,16 @@ func TestWhatIsHidden(t *testing.T) {
 		"dotenv files": {".env .env.local .envrc .env.example sub/.env", "", paths{
 			".env": "absent", ".env.local": "absent", ".envrc": "absent", ".env.example": "read-only", "sub/.env": "read-only",
 		}},
-		"a dotenv file that is named":     {".env .envrc", "--ro=.env", paths{".env": "read-only", ".envrc": "absent"}},
-		"the target of a dotenv link":     {"conf/prod .env->conf/prod", "", paths{"conf/prod": "absent"}},
-		"in every view":                   {".env", "--rw=. --ro=.:/again", paths{".env": "masked", "/again/.env": "absent"}},
-		"in the starting directory":       {".env ~/new/", "--ro=. --workdir=~/new", paths{".env": "absent"}},
-		"in a working directory inside":   {"~/app/.env", "--ro=~/app:/app --workdir=/app", paths{"/app/.env": "absent"}},
-		"in a grant over the start":       {"~/app/.env", "--ro=~/app:~/work", paths{".env": "absent"}},
-		"a directory, but for its grants": {"a/key a/open/b", "--hide=a --ro=a/open", paths{"a/key": "absent", "a/open/b": "read-only"}},
-		"a secret":                        {"a/key a/b", "--rw=. --secret=a/key", paths{"a/key": "masked", "a": "pinned", "a/b": "writable"}},
-		"in a directory that is split":    {"a/key a/b .env ~/out/", "--hide=a/key --rw=~/out:~/work/new", paths{"a/key": "absent", ".env": "absent", "a/b": "read-only"}},
+		"a dotenv file that is named":        {".env .envrc", "--ro=.env", paths{".env": "read-only", ".envrc": "absent"}},
+		"the target of a dotenv link":        {"conf/prod .env->conf/prod", "", paths{"conf/prod": "absent"}},
+		"in every view":                      {".env", "--rw=. --ro=.:/again", paths{".env": "masked", "/again/.env": "absent"}},
+		"in the starting directory":          {".env ~/new/", "--ro=. --workdir=~/new", paths{".env": "absent"}},
+		"in a working directory inside":      {"~/app/.env", "--ro=~/app:/app --workdir=/app", paths{"/app/.env": "absent"}},
+		"in a grant over the start":          {"~/app/.env", "--ro=~/app:~/work", paths{".env": "absent"}},
+		"a directory, but for its grants":    {"a/key a/open/b", "--hide=a --ro=a/open", paths{"a/key": "absent", "a/open/b": "read-only"}},
+		"a secret":                           {"a/key a/b", "--rw=. --secret=a/key", paths{"a/key": "masked", "a": "pinned", "a/b": "writable"}},
+		"a policy, below a grant that stays": {"a/p.toml a/open/sub/", "--hide=a --rw=a/open:/x --rw=.:/x/sub --protect=a/p.toml", paths{"/x/sub/a/p.toml": "absent"}},
+		"in a directory that is split":       {"a/key a/b .env ~/out/", "--hide=a/key --rw=~/out:~/work/new", paths{"a/key": "absent", ".env": "absent", "a/b": "read-only"}},
 	})
 }
 
@@ -90,6 +92,10 @@ func TestWhatCannotBePlanned(t *testing.T) {
 		{"", "--ro=. --rw=.", "already granted"},
 		{"~/a", "--rw=. --ro=~/a:~/work/new", "create it there"},
 		{"", "--workdir=absent", "a directory that exists"},
+		{"", "--hide=~", "lies in a hidden directory"},
+		{"a/b/", "--rw=. --hide=a --workdir=a/b", "lies in a hidden directory"},
+		{"~/other/", "--ro=~/other:~", "is not a directory in"},
+		{"", "--ro=.:/app --workdir=/app/absent", "is not a directory in"},
 	} {
 		t.Run(c.flags, func(t *testing.T) {
 			if _, err := (scene{files: c.files, flags: c.flags}).plan(t); err == nil || !strings.Contains(err.Error(), c.want) {

@@ -69,7 +69,7 @@ func (p *planner) addSystem() {
 		path := "/dev/" + name
 		p.putOwn(rootfs.Entry{Kind: rootfs.Device, Dest: path, Source: path})
 	}
-	for _, dir := range []string{"/tmp", "/dev/shm", home} {
+	for _, dir := range []string{"/tmp", "/dev/shm", Home} {
 		p.putOwn(rootfs.Entry{Kind: rootfs.Private, Dest: dir, IsDir: true})
 	}
 	p.putDefault(rootfs.Entry{Kind: rootfs.Dir, Dest: "/run", IsDir: true})
@@ -120,12 +120,12 @@ func (p *planner) addCertificates(env variables) {
 				continue
 			}
 			p.addLinks(path.Links)
-			if dir := path.Real; !isDir(path.Real) {
+			if dir := path.Real; !isDir(dir) {
 				p.show(path.Real)
-			} else if p.free(path.Real) {
+			} else if p.free(dir) {
 				// Keys are often kept beside the certificates, or in a directory below.
 				p.showEntries(&rootfs.Entry{Dest: dir, Source: dir, Tree: dir}, func(name string) bool {
-					return !strings.Contains(name, "key") && !isDir(filepath.Join(path.Real, name))
+					return !strings.Contains(name, "key") && !isDir(filepath.Join(dir, name))
 				})
 			}
 		}
@@ -139,7 +139,7 @@ func (p *planner) addGenerated() {
 	if user.Name == "" {
 		user.Name = p.accounts.name(user.UID)
 	}
-	passwd := fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", user.Name, user.UID, user.GID, home)
+	passwd := fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", user.Name, user.UID, user.GID, Home)
 	group := fmt.Sprintf("%s:x:%d:\n", user.Name, user.GID)
 	for _, other := range []User{{0, 0, "root"}, {65534, 65534, "nobody"}} {
 		if other.UID != user.UID {

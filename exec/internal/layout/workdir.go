@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -58,16 +59,36 @@ func (p *planner) addWorkdir() error {
 	return nil
 }
 
+// checkWorkdir refuses a working directory that --hide or a grant has taken away.
+func (p *planner) checkWorkdir() error {
+	dir := p.Layout.Workdir
+	if entry := p.entries[dir]; entry != nil && entry.IsDir || p.holdsEntries(dir) {
+		return nil
+	}
+	mount := p.cover(dir)
+	if !mount.Kind.FromHost() {
+		return fmt.Errorf("the working directory %s lies in a hidden directory; keep it with --ro %[1]s, or choose another with --workdir", dir)
+	}
+	path, err := p.Grants.Resolve(rebase(dir, mount.Dest, mount.Source))
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("working directory %s: %w", dir, err)
+	case len(path.Links) == 0 && !isDir(path.Real): // a link may lead to another place inside than on the host
+		return fmt.Errorf("the working directory %s is not a directory in %s, which is shown at %s; choose another with --workdir", dir, mount.Source, mount.Dest)
+	}
+	return nil
+}
+
 // insideOnly reports whether dest names a place in the sandbox rather than on the host.
 func (p *planner) insideOnly(dest string) bool {
 	mount := p.cover(dest)
-	return dest == home || mount.Kind.FromHost() && mount.Source != mount.Dest
+	return dest == Home || mount.Kind.FromHost() && mount.Source != mount.Dest
 }
 
 func (p *planner) withhold(dir, reason string) {
-	p.Layout.Workdir, p.hostDir = home, ""
+	p.Layout.Workdir, p.hostDir = Home, ""
 	p.Notices = append(p.Notices, fmt.Sprintf(
-		"the working directory %s is not shown, as it %s; the command starts in %s (choose another with --workdir)", dir, reason, home))
+		"the working directory %s is not shown, as it %s; the command starts in %s (choose another with --workdir)", dir, reason, Home))
 }
 
 // showHome shows the entries of a home that are neither dot files nor other homes.
