@@ -2,18 +2,24 @@ package worker
 
 import (
 	"cmp"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/internal/hostfs"
 	"github.com/egressbox/egressbox/internal/intercept"
 	"github.com/egressbox/egressbox/policy"
 )
 
 // stale reports whether the host has changed a path since the slot was begun. Its mounts would then
 // show a directory that was replaced, or fail to mask or protect a file that is new.
-func (s *slot) stale() bool { return !slices.Equal(s.paths, identify(s.cfg)) }
+func (s *slot) stale() bool {
+	return s.identities == nil || !slices.Equal(s.identities, identify(s.paths))
+}
 
 // An identity changes when a path is replaced or written, or a directory gains or loses an entry.
 type identity struct {
@@ -21,27 +27,62 @@ type identity struct {
 	changed       unix.Timespec
 }
 
-// identify returns the identities of the paths that a sandbox for cfg mounts, or mounts over.
-func identify(cfg *policy.Config) []identity {
+// watched returns the paths that a sandbox for cfg mounts, or mounts over. The first is the audit log's.
+func watched(cfg *policy.Config) []string {
 	binary, _ := os.Executable() // if this fails, so does the sandbox's own look
-	workdir := cmp.Or(cfg.Workdir, cfg.Scratch, ".")
-	paths := slices.Concat(
-		[]string{".", cfg.Scratch, cfg.Workdir, workdir + "/.git", cfg.Seccomp, binary},
-		cfg.Hide, cfg.Overlay, cfg.Sources, intercept.SecretFiles(cfg),
-	)
+	paths := slices.Concat([]string{cfg.Audit, cfg.Scratch, cfg.Seccomp, binary}, cfg.Hide, cfg.Overlay, cfg.Sources, intercept.SecretFiles(cfg))
+	if cfg.Scratch != "" {
+		paths = append(paths, cfg.Scratch+"/.git")
+	}
+	for _, dir := range workdirs(cfg) {
+		paths = append(append(paths, dir, dir+"/.git"), envLinks(dir)...)
+	}
 	for _, grant := range cfg.RO {
 		paths = append(paths, grant.Path)
 	}
 	for _, grant := range cfg.RW {
 		paths = append(paths, grant.Path, grant.Path+"/.git") // git replaces its config, which is protected by a mount
 	}
-	log := identityOf(cfg.Audit)
-	log.changed = unix.Timespec{} // other clients' tasks append to it
-	identities := []identity{log}
+	return paths
+}
+
+// identify returns the identities of what watched returned.
+func identify(paths []string) (identities []identity) {
 	for _, path := range paths {
 		identities = append(identities, identityOf(path))
 	}
+	identities[0].changed = unix.Timespec{} // other clients' tasks append to the log
 	return identities
+}
+
+// workdirs returns the starting directory, and each host directory that may be the working directory.
+func workdirs(cfg *policy.Config) []string {
+	workdir := cmp.Or(cfg.Workdir, cfg.Scratch, ".")
+	dirs := []string{".", workdir}
+	inside, _ := filepath.Abs(workdir) // if this fails, so does the sandbox's own look
+	for _, grant := range slices.Concat(cfg.RO, cfg.RW) {
+		if dest, _ := filepath.Abs(grant.Dest); grant.Dest != "" && hostfs.Within(inside, dest) {
+			dirs = append(dirs, grant.Path+strings.TrimPrefix(inside, dest))
+		}
+	}
+	return slices.Compact(dirs)
+}
+
+// envLinks returns the dotenv files of dir that are links, whose targets can be replaced without a change to dir.
+func envLinks(dir string) (links []string) {
+	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	entries, _ := file.ReadDir(0)
+	for _, entry := range entries {
+		if entry.Type() == fs.ModeSymlink && strings.HasPrefix(entry.Name(), ".env") {
+			links = append(links, dir+"/"+entry.Name())
+		}
+	}
+	slices.Sort(links)
+	return links
 }
 
 // identityOf is zero for a path that is empty or missing.

@@ -60,15 +60,15 @@ func (w *Worker) command(t task) sandbox.Command {
 type slot struct {
 	sandbox        *sandbox.Sandbox
 	stdout, stderr *output
-	cfg            *policy.Config
-	paths          []identity // as they were all the while that the sandbox was made
+	paths          []string
+	identities     []identity // of paths, as they were all the while that the sandbox was made
 	lastNotice     atomic.Value
 }
 
 // prepare makes a slot. With directScratch, no symlink may lead to the scratch directory.
 func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) {
-	s := &slot{cfg: cfg}
-	before := identify(cfg)
+	s := &slot{paths: watched(cfg)}
+	before := identify(s.paths)
 	var err error
 	if s.stdout, err = newOutput(); err == nil {
 		s.stderr, err = newOutput()
@@ -90,8 +90,8 @@ func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) 
 		return nil, err
 	}
 	// A client that has just had its reply may have changed a path meanwhile. The slot is then stale already.
-	if slices.Equal(before, identify(cfg)) {
-		s.paths = before
+	if slices.Equal(before, identify(s.paths)) {
+		s.identities = before
 	}
 	return s, nil
 }

@@ -9,7 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
+	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/intercept"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -27,6 +30,9 @@ func New(cfg *policy.Config, notify func(string)) (*Worker, error) {
 	if cfg.OverlaySave != "" {
 		return nil, errors.New("--overlay-save needs a new directory for each run, and a worker has many; keep files with --scratch instead")
 	}
+	if err := checkRereadable(cfg); err != nil {
+		return nil, err
+	}
 	python, err := pythonCommand(cfg.Command)
 	if err != nil {
 		return nil, err
@@ -36,6 +42,19 @@ func New(cfg *policy.Config, notify func(string)) (*Worker, error) {
 	// The code's file is not in the working directory, yet should import from it. A later entry wins.
 	w.cfg.Env = append([]string{"PYTHONPATH=."}, cfg.Env...)
 	return w, nil
+}
+
+// checkRereadable refuses a pipe, as from <(...), for a file that each sandbox reads anew.
+func checkRereadable(cfg *policy.Config) error {
+	for flag, names := range map[string][]string{"--secret": intercept.SecretFiles(cfg), "--seccomp": {cfg.Seccomp}} {
+		for _, name := range names {
+			_, noPath := hostfs.Resolve(name)
+			if info, err := os.Stat(name); err == nil && noPath != nil && !info.Mode().IsRegular() {
+				return fmt.Errorf("%s: %s can be read only once, and a worker reads it for each task; name a regular file", flag, name)
+			}
+		}
+	}
+	return nil
 }
 
 // A reply answers one line.
