@@ -71,6 +71,12 @@ func (s socket) prepare(fd int) error {
 			return err
 		}
 	}
+	if s.transparent && s.proto == policy.TCP {
+		// The flows that it accepts cross one veth, where a host's default of BBR would only pace them. Reno is always allowed.
+		if err := unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno"); err != nil {
+			return err
+		}
+	}
 	if err := unix.Bind(fd, sockaddr(s.local)); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,12 +15,14 @@ const (
 	smallBuffer     = 2 << 10
 	maxLargeBuffers = 128
 
-	pipeSize = 256 << 10
-	// maxPipes keeps a run far below the pipe memory that the kernel allows a
-	// user (64 MiB), past which all that user's new pipes shrink.
-	maxPipes = 16
+	// maxPipes, each of maxSplice bytes, keeps a run far below the pipe memory that
+	// the kernel allows a user (64 MiB), past which all that user's new pipes shrink.
+	maxPipes = 4
 
-	maxIdle = 4 // of each kind, kept for the next flow
+	// Up to maxIdle of each kind are kept for the next flow, for up to idleTime:
+	// a user's many quiet runs must not hold that allowance either.
+	maxIdle  = 4
+	idleTime = 100 * time.Millisecond
 )
 
 // A pool lends out at most limit items.
@@ -28,9 +31,10 @@ type pool[T any] struct {
 	create  func() *T // nil if it cannot
 	destroy func(*T)
 
-	mu   sync.Mutex
-	idle []*T
-	lent int
+	mu     sync.Mutex
+	idle   []*T
+	lent   int
+	expiry *time.Timer // set while a clear is due
 }
 
 // get returns nil if there is none to be had.
@@ -52,20 +56,23 @@ func (p *pool[T]) put(item *T, reusable bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.lent--
-	if reusable && len(p.idle) < maxIdle {
-		p.idle = append(p.idle, item)
-	} else {
+	if !reusable || len(p.idle) == maxIdle {
 		p.destroy(item)
+		return
+	}
+	if p.idle = append(p.idle, item); p.expiry == nil {
+		p.expiry = time.AfterFunc(idleTime, p.clear)
 	}
 }
 
-func (p *pool[T]) close() {
+// clear destroys the idle items.
+func (p *pool[T]) clear() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, item := range p.idle {
 		p.destroy(item)
 	}
-	p.idle = nil
+	p.idle, p.expiry = nil, nil
 }
 
 type buffer [largeBuffer]byte
@@ -94,7 +101,7 @@ func newPipePool() *pool[pipe] {
 			if unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
 				return nil
 			}
-			_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETPIPE_SZ, pipeSize) // a smaller pipe is only slower
+			_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETPIPE_SZ, maxSplice) // a smaller pipe is only slower
 			return &pipe{r: fds[0], w: fds[1]}
 		},
 		destroy: func(p *pipe) {

@@ -80,7 +80,7 @@ func (p *pump) fill(read func(uintptr) bool) error {
 		}
 		return nil
 	}
-	// TLS gives no warning of data, so this wait holds a buffer: a small one.
+	// TLS gives no warning of data, so this wait holds a buffer: a small one, unless the flow is bulk.
 	var err error
 	buf := p.buffer(p.bulk)
 	p.bulk = false

@@ -131,7 +131,7 @@ func (r *Relay) Close() {
 		f.stop()
 	}
 	r.running.Wait()
-	r.pipes.close()
+	r.pipes.clear()
 }
 
 func (r *Relay) awaitSent(flows []*flow) {

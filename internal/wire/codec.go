@@ -12,7 +12,8 @@ import (
 // and lengths as varints, strings byte for byte. JSON and gob first study each type, which in a new
 // process costs each start a millisecond; JSON would also replace the invalid UTF-8 that paths may hold.
 //
-// An empty slice or map arrives as nil. A struct that starts with an unexported field must marshal itself.
+// An empty slice or map arrives as nil. A struct has only exported fields, at least one, or else
+// starts with an unexported one and marshals itself.
 
 var errMalformed = errors.New("malformed message")
 

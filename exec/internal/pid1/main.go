@@ -42,6 +42,8 @@ func Main() {
 	}
 	p := &process{control: wire.New(os.NewFile(controlFD, "control"))}
 	exit, err := p.run()
+	// Init has the caller's stderr, for a crash. Whoever reads that to its end must not wait for init's slow exit.
+	_ = unix.Dup3(unix.Stdout, unix.Stderr, 0)
 	if p.control.Send(Report{Exit: exit, Err: wire.NewError(err)}) != nil || err != nil {
 		os.Exit(1)
 	}
