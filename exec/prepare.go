@@ -20,6 +20,7 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/limits"
 	"github.com/egressbox/egressbox/exec/internal/pid1"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/exec/internal/seccomp"
 	"github.com/egressbox/egressbox/exec/internal/stdio"
 	"github.com/egressbox/egressbox/internal/grants"
 	"github.com/egressbox/egressbox/internal/hostfs"
@@ -116,6 +117,7 @@ func (p *Process) Prepare(spec Spec) error {
 	setup := pid1.Setup{
 		Joins: len(p.limits.JoinFiles()), Streams: p.streams.Kinds,
 		UID: p.identity.UID, GID: p.identity.GID, Rlimits: p.limits.Rlimits(),
+		Filter: seccomp.Default(), // made here, while init is still starting
 	}
 	if name := p.config.Seccomp; name != "" {
 		path, err := spec.Grants.Source(name)

@@ -21,8 +21,13 @@ func execute(args []string) error {
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetHelpFunc(printHelp)
 	root.SetHelpCommand(newHelpCommand())
+	root.AddCommand(newRunCommand())
+	if isPlainRun(root, args) { // making the other subcommands would cost every start half a millisecond
+		root.SetArgs(append([]string{"run"}, args...))
+		return root.Execute()
+	}
 	root.AddCommand(
-		newRunCommand(), newLearnCommand(), newWorkerCommand(),
+		newLearnCommand(), newWorkerCommand(),
 		newCheckCommand(), newWhyCommand(), newPresetsCommand(),
 		newPSCommand(), newReloadCommand(), newStopCommand(),
 		newDoctorCommand(), newVersionCommand(), newCompletionCommand(),
@@ -35,6 +40,29 @@ func execute(args []string) error {
 	}
 	root.SetArgs(args)
 	return root.Execute()
+}
+
+// isPlainRun reports whether args are flags of a run, and then --.
+func isPlainRun(root *cobra.Command, args []string) bool {
+	rest := skipRunFlags(root, args)
+	return len(rest) > 0 && rest[0] == "--"
+}
+
+// skipRunFlags returns args from the first word that is neither a known flag of a run nor its value.
+func skipRunFlags(root *cobra.Command, args []string) []string {
+	run, _, _ := root.Find([]string{"run"})
+	for len(args) > 0 && strings.HasPrefix(args[0], "--") {
+		name, _, joined := strings.Cut(args[0][2:], "=")
+		switch flag := run.Flags().Lookup(name); {
+		case flag == nil:
+			return args
+		case flag.NoOptDefVal == "" && !joined && len(args) > 1:
+			args = args[2:]
+		default:
+			args = args[1:]
+		}
+	}
+	return args
 }
 
 func subcommandNames(root *cobra.Command) (names []string) {
@@ -68,20 +96,8 @@ func route(root *cobra.Command, args []string) ([]string, error) {
 // checkFirstWord catches a subcommand that is misspelt, or stands after flags,
 // before it is run as a program. A word after -- is always a program.
 func checkFirstWord(root *cobra.Command, args, names []string) error {
-	run, _, _ := root.Find([]string{"run"})
-	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
-		flag := run.Flags().Lookup(strings.TrimPrefix(args[0], "--"))
-		switch {
-		case flag != nil && flag.NoOptDefVal == "" && len(args) > 1:
-			args = args[2:]
-		case flag != nil || strings.Contains(args[0], "="):
-			args = args[1:]
-		default:
-			return nil // --, or something for the flag parser to judge
-		}
-	}
-	if len(args) == 0 {
-		return nil
+	if args = skipRunFlags(root, args); len(args) == 0 || strings.HasPrefix(args[0], "-") {
+		return nil // --, or something for the flag parser to judge
 	}
 	word := args[0]
 	if slices.Contains(names, word) {

@@ -92,8 +92,18 @@ func Open(path string, flags int, perm fs.FileMode) (*os.File, error) {
 }
 
 // OpenAt is Open for bare descriptors, with a relative path taken from dir.
-// It walks by hand because systemd's RestrictSUIDSGID blocks openat2.
 func OpenAt(dir int, path string, flags int, perm fs.FileMode) (int, error) {
+	how := unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Mode: uint64(perm), Resolve: unix.RESOLVE_NO_SYMLINKS}
+	if flags&unix.O_CREAT == 0 {
+		if fd, err := unix.Openat2(dir, filepath.Clean(path), &how); err == nil || errors.Is(err, unix.ENOENT) {
+			return fd, err
+		}
+	}
+	return walk(dir, path, flags, perm)
+}
+
+// walk does openat2's work where that is blocked, as by systemd's RestrictSUIDSGID.
+func walk(dir int, path string, flags int, perm fs.FileMode) (int, error) {
 	parent, name := filepath.Split(filepath.Clean(path))
 	switch {
 	case name == "":
@@ -102,7 +112,7 @@ func OpenAt(dir int, path string, flags int, perm fs.FileMode) (int, error) {
 		name = path
 	case parent != "":
 		var err error
-		if dir, err = OpenAt(dir, parent, unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
+		if dir, err = walk(dir, parent, unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
 			return -1, err
 		}
 		defer unix.Close(dir)

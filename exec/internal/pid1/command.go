@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/exec/internal/fork"
-	"github.com/egressbox/egressbox/exec/internal/seccomp"
 	"github.com/egressbox/egressbox/internal/wire"
 )
 
@@ -137,7 +136,7 @@ func (p *process) confine(s *fork.Script) {
 	if p.ruleset != nil {
 		s.Add("enforce Landlock", unix.SYS_LANDLOCK_RESTRICT_SELF, p.ruleset.Fd())
 	}
-	addFilter(s, seccomp.Default())
+	addFilter(s, p.Filter)
 }
 
 func addFilter(s *fork.Script, filter []unix.SockFilter) {

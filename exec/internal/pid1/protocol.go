@@ -49,9 +49,9 @@ type Setup struct {
 	Workdir  string
 	Env      []string
 	Rlimits  []limits.Rlimit
-	// Profile is the operator's seccomp filter, and Pass its token.
-	Profile []unix.SockFilter
-	Pass    seccomp.Pass
+	// Filter is the default seccomp filter. Profile is the operator's, and Pass its token.
+	Filter, Profile []unix.SockFilter
+	Pass            seccomp.Pass
 }
 
 // The files of the first Report. The last is there only if a stream is a terminal.
