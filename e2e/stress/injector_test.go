@@ -54,7 +54,7 @@ func launch(args []string) {
 		panic(errno)
 	}
 	sent := make(chan error)
-	go func() { sent <- wire.New(os.NewFile(3, "test")).Send(nil, os.NewFile(listener, "listener")) }()
+	go func() { sent <- wire.New(os.NewFile(3, "test")).Send(true, os.NewFile(listener, "listener")) }()
 	check(<-sent)
 	if root {
 		gid := must(strconv.Atoi(args[1]))
@@ -113,7 +113,7 @@ func (in *injector) run(h *host, args []string) box.Result {
 	began := time.Now()
 	p := h.StartCmd(cmd)
 	check(end.Close())
-	listener := must(conn.Receive(new(any)))[0]
+	listener := must(conn.Receive(new(bool)))[0]
 	defer listener.Close()
 	// Since Linux 6.6 the two sides can take turns on one processor, which is several times faster.
 	_ = unix.IoctlSetInt(int(listener.Fd()), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
