@@ -1,6 +1,8 @@
 package firewall
 
 import (
+	"encoding/binary"
+
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 )
@@ -72,9 +74,10 @@ func (l *loader) element(kind uint16, set *nftables.Set, key, value []byte, end 
 }
 
 func (l *loader) data(kind uint16, value []byte) {
-	start := len(l.buf)
-	l.buf = appendAttr(appendAttr(l.buf, unix.NLA_F_NESTED|kind, nil), unix.NFTA_DATA_VALUE, value)
-	endNest(l.buf[start:])
+	// Every key and value is a multiple of four bytes, and so needs no padding.
+	size, order := uint16(unix.NLA_HDRLEN+len(value)), binary.NativeEndian
+	b := order.AppendUint16(order.AppendUint16(l.buf, unix.NLA_HDRLEN+size), unix.NLA_F_NESTED|kind)
+	l.buf = append(order.AppendUint16(order.AppendUint16(b, size), unix.NFTA_DATA_VALUE), value...)
 }
 
 func (l *loader) endMessage() {
@@ -93,7 +96,6 @@ func (l *loader) mayCommit() {
 	if l.limit == 0 {
 		l.limit, l.err = l.conn.sendBuffer(maxTransaction)
 		l.limit = min(l.limit, maxTransaction) - slack
-		l.buf = append(make([]byte, 0, maxTransaction), l.buf...)
 	}
 	if len(l.buf) > l.limit {
 		_ = l.finish()

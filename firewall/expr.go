@@ -111,6 +111,15 @@ func destinationIs(addr netip.Addr) clause {
 	return rule(f.is(), compare(header(expr.PayloadBaseNetworkHeader, f.dst, f.size), expr.CmpOpEq, addr.AsSlice()...))
 }
 
+// markIfIn: ... @SET meta mark set MARK, for the key that was just loaded
+func markIfIn(set *nftables.Set, mark uint32) clause {
+	return clause{
+		&expr.Lookup{SourceRegister: reg, SetName: set.Name},
+		&expr.Immediate{Register: reg, Data: native32(mark)},
+		&expr.Meta{Key: expr.MetaKeyMARK, Register: reg, SourceRegister: true},
+	}
+}
+
 // destinationIn: ip daddr PREFIX
 func destinationIn(p netip.Prefix) clause {
 	f := families[familyOf(p.Addr())]

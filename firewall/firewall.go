@@ -3,7 +3,7 @@
 // For routed mode it also holds the few rules that the host needs.
 //
 // The table maps an address to a profile, a number that stands for one set of ports, and a second
-// set holds each profile's ports. A new flow costs three lookups, and one more for each
+// set holds each profile's ports. A new flow costs three lookups, and a few more for each
 // prefix length of which a policy has many; the number of destinations does not matter.
 package firewall
 
@@ -49,6 +49,9 @@ type Firewall struct {
 	current *generation // nil until something is admitted
 	made    uint32      // generations so far
 	broken  error       // why the kernel's sets may differ from current
+
+	next    *generation // nil unless spans are staged
+	nextErr error
 }
 
 // New installs a rule set that refuses everything in the calling thread's network namespace.
@@ -67,7 +70,7 @@ func New(config Config) (*Firewall, error) {
 }
 
 // Admit sets the ports of single addresses. An Entry without ports removes the address's entry.
-// After an error it keeps failing until the next Replace.
+// After an error it keeps failing until the next Replace. It must not come between Stage and Replace.
 func (f *Firewall) Admit(entries []Entry) error {
 	if f.current == nil {
 		if err := f.Replace(nil, nil); err != nil {
@@ -82,12 +85,33 @@ func (f *Firewall) Admit(entries []Entry) error {
 	return f.broken
 }
 
+// Stage loads the first spans of the next Replace, so that the kernel need not wait for the last of
+// a long list. They admit nothing yet. Replace reports any error.
+func (f *Firewall) Stage(spans []policy.Span) { f.stage(spans, true) }
+
+func (f *Firewall) stage(spans []policy.Span, more bool) {
+	if f.next == nil {
+		f.made++
+		f.next, f.nextErr = newGeneration(f.conn, f.table, f.made)
+	}
+	if f.nextErr == nil {
+		f.nextErr = f.next.addSpans(spans, more)
+	}
+}
+
 // Replace swaps the whole table. Spans must be sorted and disjoint, and an Entry without ports
 // closes its address. A packet sees the old table or the new one, and on an error the old one stays.
 func (f *Firewall) Replace(spans []policy.Span, entries []Entry) error {
-	f.made++
-	next := &generation{conn: f.conn, table: f.table, number: f.made}
-	if err := f.load(next, spans, entries); err != nil {
+	f.stage(spans, false)
+	next, err := f.next, f.nextErr
+	if f.next = nil; err == nil {
+		err = next.setEntries(entries, true)
+	}
+	if err == nil {
+		// The sets may have taken many transactions to fill; the rules that use them take one.
+		err = f.conn.replaceRules(f.table, f.config.judge(next))
+	}
+	if err != nil {
 		next.delete()
 		return fmt.Errorf("load the admitted addresses: %w", err)
 	}
@@ -96,15 +120,4 @@ func (f *Firewall) Replace(spans []policy.Span, entries []Entry) error {
 	}
 	f.current, f.broken = next, nil
 	return nil
-}
-
-func (f *Firewall) load(next *generation, spans []policy.Span, entries []Entry) error {
-	if err := next.create(spans); err != nil {
-		return err
-	}
-	if err := next.setEntries(entries, true); err != nil {
-		return err
-	}
-	// The sets may have taken many transactions to fill; the rules that use them take one.
-	return f.conn.replaceRules(f.table, f.config.judge(next))
 }

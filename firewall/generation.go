@@ -16,12 +16,6 @@ import (
 // the DNS for several allowed names can make new ones by pointing those names at one address.
 const maxPortRanges = 1 << 19
 
-// A spanSet maps the spans of one shape to their profiles.
-type spanSet struct {
-	shape
-	set *nftables.Set
-}
-
 // A generation is the sets behind one Replace, and what the kernel holds in them.
 type generation struct {
 	conn   *conn
@@ -29,7 +23,7 @@ type generation struct {
 	number uint32
 	sets   []*nftables.Set
 
-	spans   []spanSet
+	spans   []*spanSet
 	entries [2]*nftables.Set // Entry -> profile, for each address family
 	ports   *nftables.Set    // intervals of profile . protocol . port
 
@@ -39,61 +33,31 @@ type generation struct {
 	key        []byte // scratch space for profile
 }
 
-// create makes the sets, and fills them with spans.
-func (g *generation) create(spans []policy.Span) error {
-	g.entered, g.profiles = map[netip.Addr]uint32{}, map[string]uint32{}
-	var err error
-	add := func(name string, set nftables.Set) *nftables.Set {
-		g.sets = append(g.sets, &set)
-		set.Table, set.Name = g.table, name+"_"+strconv.FormatUint(uint64(g.number), 10)
-		set.ID = uint32(len(g.sets))
-		err = errors.Join(err, g.conn.AddSet(&set, nil))
-		return &set
-	}
+// newGeneration makes the sets that every generation has.
+func newGeneration(c *conn, table *nftables.Table, number uint32) (*generation, error) {
+	g := &generation{conn: c, table: table, number: number, entered: map[netip.Addr]uint32{}, profiles: map[string]uint32{}}
 	// To the kernel this key is one 12-byte number, so it uses a tree. Declared as a
 	// concatenation it would get the pipapo backend, whose inserts take quadratic time.
 	key := nftables.TypeInteger
 	key.Bytes = 12
-	g.ports = add("ports", nftables.Set{Interval: true, KeyType: key})
-	toProfile := func(family int) nftables.Set {
-		return nftables.Set{IsMap: true, KeyType: addressType(family), DataType: nftables.TypeMark}
-	}
+	g.ports = &nftables.Set{Interval: true, KeyType: key}
+	err := g.addSet("ports", g.ports)
 	for i, f := range families {
-		g.entries[i] = add("entries"+f.name, toProfile(i))
+		g.entries[i] = profileMap(i)
+		err = errors.Join(err, g.addSet("entries"+f.name, g.entries[i]))
 	}
-	groups := groupSpans(spans)
-	for _, group := range groups {
-		set, name := toProfile(group.family), "ranges"+families[group.family].name
-		if set.Interval = group.bits == anyLength; !set.Interval {
-			set.Size = uint32(len(group.members)) // so the hash never has to grow
-			name += "_by" + strconv.Itoa(group.bits)
-		}
-		g.spans = append(g.spans, spanSet{group.shape, add(name, set)})
-	}
-	if err := errors.Join(err, g.conn.flush()); err != nil {
-		return err
-	}
-	return g.setSpans(groups, spans)
+	return g, errors.Join(err, c.flush())
 }
 
-// setSpans fills one set at a time, so that each message holds many elements.
-func (g *generation) setSpans(groups []spanGroup, spans []policy.Span) error {
-	l := &loader{conn: g.conn}
-	profiles := make([]uint32, len(spans))
-	for n, span := range spans {
-		profiles[n] = g.profile(l, span.Ports)
-	}
-	for i, group := range groups {
-		set := g.spans[i].set
-		for _, n := range group.members {
-			l.add(set, spans[n].First.AsSlice(), native32(profiles[n]))
-			if end := spans[n].Last.Next(); group.bits == anyLength && end.IsValid() { // an interval with no end runs to the last address
-				l.end(set, end.AsSlice())
-			}
-			l.mayCommit()
-		}
-	}
-	return l.finish()
+func profileMap(family int) *nftables.Set {
+	return &nftables.Set{IsMap: true, KeyType: addressType(family), DataType: nftables.TypeMark}
+}
+
+// addSet queues the making of a set, for the next flush.
+func (g *generation) addSet(name string, set *nftables.Set) error {
+	g.sets = append(g.sets, set)
+	set.Table, set.Name, set.ID = g.table, name+"_"+strconv.FormatUint(uint64(g.number), 10), uint32(len(g.sets))
+	return g.conn.AddSet(set, nil)
 }
 
 // setEntries applies entries in order. One without ports is removed unless keepEmpty is set.

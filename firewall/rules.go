@@ -99,8 +99,10 @@ func (c Config) judge(g *generation) *chain {
 			case spans.family != i:
 			case spans.bits == anyLength:
 				judge.add(f.is(), clause{destination}, markFrom(spans.set))
-			default:
+			case spans.profile == 0:
 				judge.add(f.is(), clause{destination, and(f.mask(spans.bits))}, markFrom(spans.set))
+			default:
+				judge.add(f.is(), clause{destination, and(f.mask(spans.bits))}, markIfIn(spans.set, spans.profile))
 			}
 		}
 		judge.add(f.is(), clause{destination}, markFrom(g.entries[i])) // last, so that it overwrites a span's

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"net/netip"
+	"slices"
 	"sync"
 )
 
@@ -26,13 +27,12 @@ type addrRange struct {
 // It lies in the reserved 240.0.0.0/4, so it shadows nothing real.
 func StandIns() netip.Prefix { return netip.PrefixFrom(netip.AddrFrom4([4]byte{250, 250}), 16) }
 
-const publicAddress = "a public address"
-
 var addrTable struct {
 	once   sync.Once
 	ranges []addrRange
-	// mixed marks the first bytes of IPv4 under which any range lies. The rest need no search.
-	mixed [256]bool
+	// whole has, for IPv4 and IPv6 by an address's first byte, the range that holds all such
+	// addresses, if one does. Those need no search.
+	whole [2][256]*addrRange
 }
 
 // addrRanges divides up both address families. The first range that contains an address is its own.
@@ -40,13 +40,7 @@ func addrRanges() []addrRange {
 	addrTable.once.Do(func() {
 		add := func(s scope, what string, prefixes ...string) {
 			for _, p := range prefixes {
-				prefix := netip.MustParsePrefix(p)
-				addrTable.ranges = append(addrTable.ranges, addrRange{prefix, s, what})
-				if s != scopePublic && prefix.Addr().Is4() {
-					for b := int(prefix.Addr().As4()[0]); b <= int(lastAddr(prefix).As4()[0]); b++ {
-						addrTable.mixed[b] = true
-					}
-				}
+				addrTable.ranges = append(addrTable.ranges, addrRange{netip.MustParsePrefix(p), s, what})
 			}
 		}
 		add(scopeNever, "one of the sandbox's own addresses", "192.0.0.0/29", "fd65:6772:6573::/64", StandIns().String())
@@ -68,18 +62,41 @@ func addrRanges() []addrRange {
 		add(scopeGuarded, "a local NAT64 or Teredo address", "64:ff9b:1::/48", "2001::/32")
 		add(scopePrivate, "a private address", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7")
 		add(scopePrivate, "a reserved address", "240.0.0.0/4", "fec0::/10") // not routed in public, but used inside some sites
-		add(scopePublic, publicAddress, "0.0.0.0/0", "2000::/3")
+		add(scopePublic, "a public address", "0.0.0.0/0", "2000::/3")
 		add(scopeNever, "an unassigned address", "::/0")
+
+		mark := func(p netip.Prefix, r *addrRange) {
+			if p.Bits() > 8 {
+				r = nil
+			}
+			family, first := firstByte(p.Addr())
+			for _, last := firstByte(lastAddr(p)); first <= last; first++ {
+				addrTable.whole[family][first] = r
+			}
+		}
+		for i, r := range slices.Backward(addrTable.ranges) {
+			mark(r.prefix, &addrTable.ranges[i])
+		}
+		for _, t := range translations() {
+			mark(t, nil)
+		}
 	})
 	return addrTable.ranges
+}
+
+func firstByte(addr netip.Addr) (family, b int) {
+	if addr.Is4() {
+		return 0, int(addr.As4()[0])
+	}
+	return 1, int(addr.As16()[0])
 }
 
 // rangeOf places an unmapped address without a zone. A translated address is as public as the IPv4 address in it;
 // one that wraps any other is invalid (RFC 6052, RFC 3056) and could only be meant to get round a guard.
 func rangeOf(addr netip.Addr) addrRange {
 	ranges := addrRanges()
-	if addr.Is4() && !addrTable.mixed[addr.As4()[0]] {
-		return addrRange{netip.PrefixFrom(netip.IPv4Unspecified(), 0), scopePublic, publicAddress}
+	if family, b := firstByte(addr); addrTable.whole[family][b] != nil && addr.Zone() == "" {
+		return *addrTable.whole[family][b]
 	}
 	if inner, ok := embeddedIPv4(addr); ok {
 		r := rangeOf(inner)

@@ -9,7 +9,7 @@ import (
 func TestRangeOfAgreesWithTheTable(t *testing.T) {
 	var addrs []netip.Addr
 	for first := range 256 {
-		addrs = append(addrs, netip.AddrFrom4([4]byte{byte(first), 1, 2, 3}))
+		addrs = append(addrs, netip.AddrFrom4([4]byte{byte(first), 1, 2, 3}), netip.AddrFrom16([16]byte{byte(first), 9, 15: 1}))
 	}
 	table := addrRanges()
 	for _, r := range table {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"unicode/utf16"
+	"unicode/utf8"
 )
 
 // A Value is the text given for a setting, and where.
@@ -40,7 +41,10 @@ func decodeText(data []byte) (string, error) {
 	case bytes.HasPrefix(data, []byte("\xfe\xff")), data[0] == 0 && data[1] != 0:
 		order = binary.BigEndian
 	}
-	text := strings.ToValidUTF8(string(data), undecodable)
+	text := string(data)
+	if !utf8.Valid(data) {
+		text = strings.ToValidUTF8(text, undecodable)
+	}
 	if order != nil {
 		if len(data)%2 != 0 {
 			return "", errors.New("it starts as UTF-16 but ends in half a character; save it as UTF-8")

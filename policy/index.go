@@ -73,6 +73,9 @@ func (x *ruleIndex) appendWildcards(found []*rule, suffix Name) []*rule {
 // matchDenies is match for deny rules, which also cover the NAT64 and 6to4 spellings of their addresses.
 func (x *ruleIndex) matchDenies(d Dest) []*rule {
 	found := x.match(d)
+	if len(x.prefix.nodes) == 0 {
+		return found
+	}
 	if inner, ok := embeddedIPv4(d.Addr); ok {
 		found = x.prefix.appendRules(found, inner)
 	}

@@ -40,7 +40,7 @@ func errTooManyRules() error {
 
 // listedRule returns the rule on a line, if there is one.
 func listedRule(line string) (string, error) {
-	if !strings.ContainsFunc(line, func(r rune) bool { return r <= '\'' || r > '~' || r == ',' || r == '/' || r == ';' }) {
+	if !strings.ContainsFunc(line, func(r rune) bool { return r <= '\'' || r > '~' || r == ',' || r == ';' }) && !strings.HasPrefix(line, "//") {
 		return line, nil // most lines of a long list
 	}
 	words := wordsBeforeComment(line)
@@ -50,12 +50,13 @@ func listedRule(line string) (string, error) {
 	// Left by spreadsheets, and by lists copied out of code.
 	rule := unquote(strings.TrimRight(strings.Join(words, " "), ",; "))
 	first, rest, several := strings.Cut(rule, " ")
-	switch _, notAddr := netip.ParseAddr(first); {
+	switch {
 	case strings.Contains(rule, undecodable):
 		return "", errors.New("the line " + notUnicode)
 	case !several, strings.Contains(rest, "://") && !strings.ContainsAny(first, ".:"): // METHOD URL
 		return rule, nil
-	case notAddr == nil:
+	}
+	if _, err := netip.ParseAddr(first); err == nil {
 		return "", fmt.Errorf("%q looks like a line of a hosts file; keep only the name, or only the address", rule)
 	}
 	return "", fmt.Errorf("%q has several words; keep one rule a line, and start a comment with #", rule)

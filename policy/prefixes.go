@@ -34,29 +34,34 @@ func (x *prefixIndex) add(prefix netip.Prefix, r *rule) {
 }
 
 func (x *prefixIndex) sort() {
-	// Plain numbers sort three times as fast as prefixes do.
-	type key struct{ family, high, low, rest uint64 }
-	keys := make([]key, len(x.added))
+	// Plain numbers sort three times as fast as prefixes do. Each is the family, as much of the
+	// address as fits, and the place in added; the few that tie in the first two are sorted again.
+	const placeBits = 24
+	keys := make([]uint64, len(x.added))
 	for i, a := range x.added {
 		b := a.prefix.Addr().As16()
-		keys[i] = key{uint64(a.prefix.Addr().BitLen()), binary.BigEndian.Uint64(b[:]), binary.BigEndian.Uint64(b[8:]), uint64(a.prefix.Bits())<<32 | uint64(i)}
-	}
-	slices.SortFunc(keys, func(a, b key) int {
-		switch {
-		case a.family != b.family:
-			return cmp.Compare(a.family, b.family)
-		case a.high != b.high:
-			return cmp.Compare(a.high, b.high)
-		case a.low != b.low:
-			return cmp.Compare(a.low, b.low)
+		start := 1<<63 | binary.BigEndian.Uint64(b[:])>>1
+		if a.prefix.Addr().Is4() {
+			start = binary.BigEndian.Uint64(b[8:]) << 32 >> 1
 		}
-		return cmp.Compare(a.rest, b.rest)
-	})
+		keys[i] = start>>placeBits<<placeBits | uint64(i)
+	}
+	slices.Sort(keys)
+	at := func(key uint64) prefixRule { return x.added[key&(1<<placeBits-1)] }
+	for first, end := 0, 1; first < len(keys); end++ {
+		if end == len(keys) || keys[end]>>placeBits != keys[first]>>placeBits {
+			slices.SortFunc(keys[first:end], func(j, k uint64) int {
+				a, b := at(j).prefix, at(k).prefix
+				return cmp.Or(a.Addr().Compare(b.Addr()), cmp.Compare(a.Bits(), b.Bits()), cmp.Compare(j, k))
+			})
+			first = end
+		}
+	}
 
 	rules := make([]*rule, len(keys))
 	x.nodes = make([]prefixNode, 0, len(keys))
-	for i, k := range keys {
-		a := x.added[uint32(k.rest)]
+	for i, key := range keys {
+		a := at(key)
 		rules[i] = a.rule
 		last := len(x.nodes) - 1
 		if last >= 0 && x.nodes[last].prefix == a.prefix {

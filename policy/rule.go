@@ -127,7 +127,10 @@ func (r *rule) setHost(host string) (err error) {
 	}
 	if r.prefix.IsValid() {
 		r.kind = hostAddress
-		if inner, ok := embeddedPrefix(r.prefix); ok && r.deny {
+		if !r.deny {
+			return nil
+		}
+		if inner, ok := embeddedPrefix(r.prefix); ok {
 			r.prefix = inner // denying one spelling of an address denies them all
 		}
 		return nil

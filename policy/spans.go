@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"iter"
 	"net/netip"
 	"slices"
 )
@@ -16,9 +17,32 @@ type Span struct {
 
 // Spans returns what address and * rules admit with no lookup, less what is denied or guarded.
 // The spans are sorted and disjoint, and leave out loopback.
-func (p *Policy) Spans() []Span {
+func (p *Policy) Spans() []Span { return slices.Collect(p.EachSpan()) }
+
+// EachSpan is Spans, one at a time.
+func (p *Policy) EachSpan() iter.Seq[Span] {
+	return func(yield func(Span) bool) {
+		var last Span
+		for span := range p.pieces {
+			if last.Last.Next() == span.First && last.Ports.Equal(span.Ports) {
+				last.Last = span.Last
+				continue
+			}
+			if !last.Ports.Empty() && !yield(last) {
+				return
+			}
+			last = span
+		}
+		if !last.Ports.Empty() {
+			yield(last)
+		}
+	}
+}
+
+// pieces yields the addresses between each two edges that an allow rule covers, with their ports, if any.
+func (p *Policy) pieces(yield func(Span) bool) {
 	if len(p.allow.prefix.nodes)+len(p.allow.anyHost)+len(p.allowHTTP.prefix.nodes) == 0 && p.learnAny == nil {
-		return nil
+		return
 	}
 	own := p.ownAddrs()
 	p = p.WithOwnAddrs(func() []netip.Addr { return own })
@@ -28,7 +52,6 @@ func (p *Policy) Spans() []Span {
 		anyHost = append(anyHost, p.learnAny)
 	}
 
-	spans := make([]Span, 0, len(p.allow.prefix.nodes))
 	var rules []*rule
 	// Nothing changes between two edges, so asking about the first address answers for them all.
 	for _, start := range [...]netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
@@ -46,21 +69,11 @@ func (p *Policy) Spans() []Span {
 			if !edge.IsValid() {
 				span.Last = lastAddr(netip.PrefixFrom(first, 0))
 			}
-			spans = appendSpan(spans, span)
+			if !yield(span) {
+				return
+			}
 		}
 	}
-	return spans
-}
-
-func appendSpan(spans []Span, span Span) []Span {
-	if span.Ports.Empty() {
-		return spans
-	}
-	if n := len(spans) - 1; n >= 0 && spans[n].Last.Next() == span.First && spans[n].Ports.Equal(span.Ports) {
-		spans[n].Last = span.Last
-		return spans
-	}
-	return append(spans, span)
 }
 
 // limits returns every range, other than an allow rule's, at whose edges the answer for a bare address can change.

@@ -142,7 +142,7 @@ func checkBareIPv6(s string) error {
 
 // parseHostPrefix reads an address or a CIDR. It returns the zero Prefix for what can only be a name.
 func parseHostPrefix(host string) (netip.Prefix, error) {
-	if !strings.ContainsAny(host, ":/") && strings.ContainsFunc(host, func(r rune) bool { return r > '9' }) {
+	if strings.ContainsFunc(host, func(r rune) bool { return r > '9' }) && !strings.ContainsAny(host, ":/") {
 		return netip.Prefix{}, nil
 	}
 	if strings.Contains(host, "%") {

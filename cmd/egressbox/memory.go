@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"runtime/debug"
+	"time"
 )
 
 // memoryLimit is where package memory refuses the command's traffic, unless GOMEMLIMIT says
@@ -13,4 +14,14 @@ func init() {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(memoryLimit)
 	}
+}
+
+// startingTime is enough to read and load the longest list.
+const startingTime = 500 * time.Millisecond
+
+// pauseCollector spares a start the collections that a long list would set off, which free next to
+// nothing. The memory limit still holds.
+func pauseCollector() {
+	percent := debug.SetGCPercent(-1)
+	time.AfterFunc(startingTime, func() { debug.SetGCPercent(percent) })
 }

@@ -43,6 +43,7 @@ func newRunCommand() *cobra.Command {
 			return cfg, err
 		}
 		var result sandbox.Result
+		pauseCollector()
 		cfg, err := load()
 		if err == nil {
 			result, err = runSandbox(cfg, sandbox.Options{}, load, report)

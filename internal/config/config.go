@@ -72,8 +72,8 @@ type parser func(name string, data []byte) ([]policy.Value, error)
 func (b *build) apply(values []policy.Value, dir string) error {
 	locate := func(path string) string { return locate(dir, path) }
 	var command []string
-	if len(values) > 0 && values[len(values)/2].Key == "allow" { // a long list is copied once, not at each doubling
-		b.config.Allow = slices.Grow(b.config.Allow, len(values))
+	if b.allowAll(values) {
+		return nil
 	}
 	for _, included := range []bool{true, false} {
 		for _, v := range values {

@@ -183,3 +183,31 @@ func BenchmarkLoad100kRules(b *testing.B) {
 		}
 	}
 }
+
+func TestLongListKeepsItsOrderAndNamesItsFirstBadLine(t *testing.T) {
+	lines := make([]string, 3*longList)
+	for i := range lines {
+		lines[i] = fmt.Sprintf("host%d.site.test:443", i)
+	}
+	bad := slices.Clone(lines)
+	bad[longList], bad[len(bad)-1] = "a.test:0", "b.test:0"
+	inTree(t, map[string]string{"list": strings.Join(lines, "\n"), "bad": strings.Join(bad, "\n")})
+	seen := 0
+	cfg := mustLoad(t, &Loader{Flags: flags("allow", "first.test", "allow-file", "list", "allow", "last.test"), Seen: func(policy.Value) { seen++ }})
+	same := func(r policy.Rule, text string) bool { return r.String() == text }
+	if !slices.EqualFunc(cfg.Allow, slices.Concat([]string{"first.test"}, lines, []string{"last.test"}), same) || seen != len(lines)+3 {
+		t.Errorf("%d rules and %d values seen, or in another order", len(cfg.Allow), seen)
+	}
+	_, err := (&Loader{Flags: flags("allow-file", "bad")}).Load(nil)
+	if err == nil || !strings.HasPrefix(err.Error(), fmt.Sprintf("bad:%d: ", longList+1)) {
+		t.Errorf("got %v", err)
+	}
+
+	var denies []string
+	for _, line := range lines {
+		denies = append(denies, "deny", line)
+	}
+	if cfg := mustLoad(t, &Loader{Flags: flags(denies...)}); len(cfg.Allow) != 0 || len(cfg.Deny) != len(lines) {
+		t.Errorf("a long list of denies gave %d allow and %d deny rules", len(cfg.Allow), len(cfg.Deny))
+	}
+}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -42,10 +43,11 @@ func (l *Loader) read(path string) ([]byte, os.FileInfo, error) {
 	if stream && l.loaded {
 		return nil, nil, fmt.Errorf("%s is not a regular file, and a reload reads no other kind; make it one, or restart the run", path)
 	}
-	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if err != nil {
+	buffer := bytes.NewBuffer(make([]byte, 0, min(info.Size(), maxFileSize)+bytes.MinRead))
+	if _, err := buffer.ReadFrom(io.LimitReader(file, maxFileSize+1)); err != nil {
 		return nil, nil, unreadable(path, err)
 	}
+	data := buffer.Bytes()
 	if len(data) > maxFileSize {
 		return nil, nil, fmt.Errorf("%s is larger than %d MiB; check that it is the right file, or shorten it", path, maxFileSize>>20)
 	}

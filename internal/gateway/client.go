@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -21,6 +23,13 @@ import (
 // dialTimeout bounds a connection to the sandbox's loopback, which is slow only when the server
 // there has stopped accepting.
 const dialTimeout = 30 * time.Second
+
+// Load sends batches that double between these sizes. A small one gets the kernel started; after
+// that few are best, since it rebuilds its interval trees for each.
+const (
+	firstBatch = 2 << 10
+	maxBatch   = 16 << 10
+)
 
 // A Client is the supervisor's side. It is safe for concurrent use.
 type Client struct {
@@ -125,6 +134,26 @@ func (c *Client) Admit(entries []firewall.Entry) error {
 func (c *Client) Replace(spans []policy.Span, entries []firewall.Entry) error {
 	_, err := c.call(request{Op: opReplace, Spans: packSpans(spans), Entries: packEntries(entries)})
 	return err
+}
+
+// Load fills the empty table with spans. The kernel takes each batch while the next is computed.
+func (c *Client) Load(spans iter.Seq[policy.Span]) error {
+	var batch []policy.Span
+	size := firstBatch
+	for span := range spans {
+		if len(batch) == size {
+			c.mu.Lock()
+			_ = c.conn.Send(request{Op: opStage, Spans: packSpans(batch)}) // if init is lost, Replace says so
+			c.mu.Unlock()
+			size = min(2*size, maxBatch)
+			batch = slices.Grow(batch[:0], size)
+		}
+		batch = append(batch, span)
+	}
+	if len(batch) == 0 {
+		return nil
+	}
+	return c.Replace(batch, nil)
 }
 
 // RaiseUplink gives the gateway's interface UplinkName its addresses, one for each family that is

@@ -73,6 +73,7 @@ type operation uint8
 
 const (
 	opAdmit         operation = iota + 1 // Entries
+	opStage                              // Spans: the first of the next opReplace. It has no reply.
 	opReplace                            // Spans, Entries
 	opListen                             // Proto, Local: a listener inside the sandbox
 	opFlow                               // Local, Remote, Inside: the socket of one UDP flow

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/wire"
@@ -22,8 +23,9 @@ type server struct {
 	families int  // 1, or 2 with IPv6
 	forwards bool // the uplink is up
 
-	files []*os.File // to go with the next reply
-	spent []*os.File // see DeleteUplink
+	files []*os.File    // to go with the next reply
+	spent []*os.File    // see DeleteUplink
+	batch []policy.Span // reused by each opStage
 }
 
 // Serve builds the network around the calling process, whose namespace becomes the sandbox's, and
@@ -45,7 +47,12 @@ func Serve(conn *wire.Conn, mode policy.NetMode, proc *os.File) {
 			return
 		}
 		s.spent = append(s.spent, spent...)
-		if s.reply(conn, s.handle(req)) != nil {
+		if req.Op == opStage {
+			err = s.stage(req)
+		} else {
+			err = s.reply(conn, s.handle(req))
+		}
+		if err != nil {
 			return
 		}
 	}
@@ -106,8 +113,16 @@ func (s *server) handle(req request) error {
 	return fmt.Errorf("unknown gateway operation %d", req.Op)
 }
 
+func (s *server) stage(req request) (err error) {
+	if s.batch, err = unpackSpans(slices.Grow(s.batch[:0], maxBatch), req.Spans); err == nil {
+		s.firewall.Stage(s.batch)
+	}
+	return err
+}
+
 func (s *server) replace(req request) error {
-	spans, spansErr := unpackSpans(req.Spans)
+	spans, spansErr := unpackSpans(s.batch[:0], req.Spans)
+	s.batch = nil
 	entries, entriesErr := unpackEntries(req.Entries)
 	if err := errors.Join(spansErr, entriesErr); err != nil {
 		return err

@@ -57,9 +57,8 @@ func packEntries(entries []firewall.Entry) []byte {
 	return packSpans(spans)
 }
 
-func unpackSpans(b []byte) ([]policy.Span, error) {
-	const smallestSpan = 5
-	spans := make([]policy.Span, 0, len(b)/smallestSpan)
+// unpackSpans appends to spans.
+func unpackSpans(spans []policy.Span, b []byte) ([]policy.Span, error) {
 	var span policy.Span
 	for len(b) > 0 {
 		flags, size := b[0], 4
@@ -94,7 +93,7 @@ func unpackSpans(b []byte) ([]policy.Span, error) {
 }
 
 func unpackEntries(b []byte) ([]firewall.Entry, error) {
-	spans, err := unpackSpans(b)
+	spans, err := unpackSpans(nil, b)
 	entries := make([]firewall.Entry, len(spans))
 	for i, span := range spans {
 		entries[i] = firewall.Entry{Addr: span.First, Ports: span.Ports}

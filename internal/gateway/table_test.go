@@ -14,18 +14,18 @@ func FuzzUnpackSpans(f *testing.F) {
 		{First: netip.MustParseAddr("10.0.0.0"), Last: netip.MustParseAddr("10.0.0.9"), Ports: ports},
 		{First: netip.MustParseAddr("2001:db8::"), Last: netip.MustParseAddr("2001:db8::")},
 	})
-	if spans, err := unpackSpans(valid); err != nil || len(spans) != 2 {
+	if spans, err := unpackSpans(nil, valid); err != nil || len(spans) != 2 {
 		f.Fatalf("got %v, %v", spans, err)
 	}
 	for n := range len(valid) + 1 {
 		f.Add(valid[:n])
 	}
 	f.Fuzz(func(t *testing.T, packed []byte) {
-		spans, err := unpackSpans(packed)
+		spans, err := unpackSpans(nil, packed)
 		if err != nil {
 			return
 		}
-		again, err := unpackSpans(packSpans(spans))
+		again, err := unpackSpans(nil, packSpans(spans))
 		same := func(a, b policy.Span) bool { return a.First == b.First && a.Last == b.Last && a.Ports.Equal(b.Ports) }
 		if err != nil || !slices.EqualFunc(spans, again, same) {
 			t.Errorf("%v came back as %v, %v", spans, again, err)

@@ -129,31 +129,25 @@ func (n *Network) Connect(conn *wire.Conn) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.conn = conn
-	var spans []policy.Span
-	if n.gate != nil {
-		spans = n.gate.Policy().Spans() // while init is still building
-	}
 	client, sockets, err := gateway.Connect(conn, n.mode)
 	if err != nil {
 		return err
 	}
 	n.client = client
 	if n.mode != policy.NetNone {
-		err = n.serve(sockets, spans)
+		err = n.serve(sockets)
 	}
 	n.connected = err == nil
 	return err
 }
 
-func (n *Network) serve(sockets gateway.Sockets, spans []policy.Span) error {
+func (n *Network) serve(sockets gateway.Sockets) error {
 	n.sockets = sockets
 	if err := n.readLog(sockets.Refusals, n.refused, n.lost(audit.Deny)); err != nil {
 		return err
 	}
-	if len(spans) > 0 {
-		if err := (gateFirewall{n}).Replace(spans, nil); err != nil {
-			return err
-		}
+	if err := n.client.Load(n.forwarded(n.gate.Policy().EachSpan())); err != nil {
+		return err
 	}
 	n.serving.Go(func() { n.dns.Serve(sockets.DNS.UDP, sockets.DNS.TCP) })
 	if n.mode == policy.NetRouted {

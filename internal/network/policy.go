@@ -112,10 +112,7 @@ func (f gateFirewall) Admit(entries []gate.Entry) error {
 }
 
 func (f gateFirewall) Replace(spans []policy.Span, entries []gate.Entry) error {
-	if f.n.uplink != nil && !f.n.uplink.IPv6() {
-		spans = slices.DeleteFunc(slices.Clone(spans), func(s policy.Span) bool { return f.n.unforwarded(s.First) })
-	}
-	return f.n.client.Replace(spans, f.convert(entries))
+	return f.n.client.Replace(slices.Collect(f.n.forwarded(slices.Values(spans))), f.convert(entries))
 }
 
 func (f gateFirewall) convert(entries []gate.Entry) []firewall.Entry {

@@ -1,9 +1,11 @@
 package network
 
 import (
+	"iter"
 	"net/netip"
 
 	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/policy"
 )
 
 // attach joins the gateway to the host.
@@ -41,4 +43,15 @@ func (n *Network) detach() {
 // refuses them, which is instant and can be explained.
 func (n *Network) unforwarded(addr netip.Addr) bool {
 	return n.uplink != nil && addr.Is6() && !n.uplink.IPv6()
+}
+
+// forwarded leaves out the spans that are unforwarded.
+func (n *Network) forwarded(spans iter.Seq[policy.Span]) iter.Seq[policy.Span] {
+	return func(yield func(policy.Span) bool) {
+		for span := range spans {
+			if !n.unforwarded(span.First) && !yield(span) {
+				return
+			}
+		}
+	}
 }
