@@ -36,8 +36,10 @@ func dial() (*conn, error) {
 }
 
 // flush commits what was queued through the library, as one transaction.
-func (c *conn) flush() error {
-	err := c.Flush()
+func (c *conn) flush() error { return c.tidy(c.Flush()) }
+
+// tidy takes the result of a call to the library, and keeps the socket usable after a failure.
+func (c *conn) tidy(err error) error {
 	if err == nil {
 		return nil
 	}

@@ -57,9 +57,10 @@ type forwardRule struct {
 func (h *Host) OpenForward(ipv6 bool) (warnings []string, err error) {
 	for i, family := range [...]nftables.TableFamily{nftables.TableFamilyIPv4, nftables.TableFamilyIPv6} {
 		var chains []forwardChain
-		table := &nftables.Table{Family: family, Name: filterTable}
-		if c, err := h.conn.ListChain(table, forward); err == nil {
-			chains = append(chains, nftForward{h.conn, &nftables.Chain{Table: table, Name: forward}, dropsForwarded(c)})
+		if nft, err := h.findNft(family); err != nil {
+			return nil, fmt.Errorf("read the host's FORWARD chain: %w", err)
+		} else if nft != nil {
+			chains = append(chains, nft)
 		}
 		legacy, warning, err := findLegacy(i)
 		switch {
@@ -76,7 +77,25 @@ func (h *Host) OpenForward(ipv6 bool) (warnings []string, err error) {
 			}
 		}
 	}
-	return append(warnings, h.otherDrops()...), nil
+	drops, err := h.otherDrops()
+	return append(warnings, drops...), err
+}
+
+// findNft returns nil if the host has no chain of iptables-nft for that family. Any other failure
+// is an error: the chain that was overlooked would drop the run's packets in silence.
+func (h *Host) findNft(family nftables.TableFamily) (forwardChain, error) {
+	// The library's error would not tell a missing chain from a failure.
+	request := appendHeader(nil, nftablesMessage|unix.NFT_MSG_GETCHAIN, 0, family, 0)
+	err := h.conn.send(endMessage(appendText(appendText(request, unix.NFTA_CHAIN_TABLE, filterTable), unix.NFTA_CHAIN_NAME, forward)))
+	if errors.Is(err, unix.ENOENT) {
+		return nil, nil
+	}
+	table := &nftables.Table{Family: family, Name: filterTable}
+	c, err := h.conn.ListChain(table, forward)
+	if err != nil {
+		return nil, h.conn.tidy(err)
+	}
+	return nftForward{h.conn, &nftables.Chain{Table: table, Name: forward}, dropsForwarded(c)}, nil
 }
 
 func dropsForwarded(c *nftables.Chain) bool {
@@ -84,8 +103,11 @@ func dropsForwarded(c *nftables.Chain) bool {
 }
 
 // otherDrops describes the chains that someone wrote by hand, which are not ours to edit.
-func (h *Host) otherDrops() (warnings []string) {
-	all, _ := h.conn.ListChains() // it is only advice
+func (h *Host) otherDrops() (warnings []string, err error) {
+	all, err := h.conn.ListChains()
+	if err != nil {
+		return nil, fmt.Errorf("list the host's nftables chains: %w", h.conn.tidy(err))
+	}
 	for _, c := range all {
 		ip := c.Table.Family == nftables.TableFamilyIPv4 || c.Table.Family == nftables.TableFamilyIPv6
 		if dropsForwarded(c) && (c.Table.Family == nftables.TableFamilyINet || ip && (c.Table.Name != filterTable || c.Name != forward)) {
@@ -94,7 +116,7 @@ func (h *Host) otherDrops() (warnings []string) {
 				c.Name, c.Table.Name, linkPrefix))
 		}
 	}
-	return warnings
+	return warnings, nil
 }
 
 func (h *Host) open(c forwardChain, wanted bool) error {
@@ -157,7 +179,7 @@ func (c nftForward) list() (ours []forwardRule, filters bool, err error) {
 			ours = append(ours, r)
 		}
 	}
-	return ours, c.drops || len(rules) > 0, err
+	return ours, c.drops || len(rules) > 0, c.conn.tidy(err)
 }
 
 // parseForwardRule leaves link empty unless the rule's expressions name one of our interfaces.

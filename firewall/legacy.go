@@ -30,8 +30,11 @@ func findLegacy(family int) (chain forwardChain, warning string, err error) {
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, program + " cannot be read without root; if its FORWARD chain drops, it must accept -i and -o " + linkPrefix + "+", nil
 	}
-	if err != nil || !slices.Contains(strings.Fields(string(names)), filterTable) {
-		return nil, "", nil //nolint:nilerr // no file: the module is not loaded
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // no file: the module is not loaded
+		return nil, "", err
+	}
+	if !slices.Contains(strings.Fields(string(names)), filterTable) {
+		return nil, "", nil
 	}
 	// It runs as root, so the caller's PATH has no say.
 	for _, dir := range [...]string{"/usr/sbin/", "/sbin/", "/usr/bin/", "/bin/"} {

@@ -60,8 +60,11 @@ func decodeText(data []byte) (string, error) {
 	}
 	// Files joined with cat have a byte order mark at the start of each part.
 	text = strings.TrimPrefix(text, "\uFEFF")
-	for _, end := range []string{"\r\r\n", "\r\n", "\r", "\n\uFEFF"} {
+	for _, end := range []string{"\r\r\n", "\r\n", "\r"} {
 		text = strings.ReplaceAll(text, end, "\n")
+	}
+	if strings.Contains(text, "\uFEFF") { // a quick search, unlike one that stops at each line
+		text = strings.ReplaceAll(text, "\n\uFEFF", "\n")
 	}
 	return strings.TrimSuffix(text, "\x1a"), nil // DOS's end-of-file mark
 }

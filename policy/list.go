@@ -40,7 +40,7 @@ func errTooManyRules() error {
 
 // listedRule returns the rule on a line, if there is one.
 func listedRule(line string) (string, error) {
-	if !strings.ContainsFunc(line, func(r rune) bool { return r <= '\'' || r > '~' || r == ',' || r == ';' }) && !strings.HasPrefix(line, "//") {
+	if isBare(line) {
 		return line, nil // most lines of a long list
 	}
 	words := wordsBeforeComment(line)
@@ -60,6 +60,16 @@ func listedRule(line string) (string, error) {
 		return "", fmt.Errorf("%q looks like a line of a hosts file; keep only the name, or only the address", rule)
 	}
 	return "", fmt.Errorf("%q has several words; keep one rule a line, and start a comment with #", rule)
+}
+
+// isBare reports whether a line has nothing to strip: no space, quote, comment or separator.
+func isBare(line string) bool {
+	for _, c := range []byte(line) {
+		if c <= '\'' || c > '~' || c == ',' || c == ';' {
+			return false
+		}
+	}
+	return !strings.HasPrefix(line, "//")
 }
 
 func wordsBeforeComment(line string) []string {
