@@ -21,6 +21,7 @@ func TestExitStatuses(t *testing.T) {
 		b.Sh("", "echo out; echo err >&2; exit 7").Exits(7).Shows("out").Says("err")
 		b.Sh("", "kill -TERM $$").Exits(143)
 		b.Run("--", "no-such-program").Exits(127).Says("no-such-program", "--ro")
+		b.Run("--", "bin/none").Exits(127).Says("working directory, " + b.Dir)
 		b.Run("--", "./orphan").Exits(127).Says("interpreter")
 		b.Run("--", "./plain").Exits(126).Says("permission denied")
 		b.Run("--", "./headless").Exits(126).Says("#!")
@@ -227,4 +228,13 @@ func TestNoZombieIsLeftWhereNothingReaps(t *testing.T) {
 for _ in range(3): subprocess.run([sys.argv[1], '--allow', 'api.internal', '--', 'true'], check=True)
 print([p for p in os.listdir('/proc') if p.isdigit()])`)
 	b.Outside("unshare --pid --fork --mount-proc python3 app.py " + box.Binary()).Prints("['1']\n")
+}
+
+func TestHiddenFileIsNotBlamedForAStop(t *testing.T) {
+	b := box.New(t)
+	b.Write(".env", "KEY=1")
+	b.Sh("", "exit 1").Exits(1).Says(".env")
+	if r := b.Sh("", "kill $$").Exits(143); r.Stderr != "" {
+		t.Error(r)
+	}
 }

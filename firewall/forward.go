@@ -77,8 +77,7 @@ func (h *Host) OpenForward(ipv6 bool) (warnings []string, err error) {
 			}
 		}
 	}
-	drops, err := h.otherDrops()
-	return append(warnings, drops...), err
+	return append(warnings, h.otherDrops()...), nil
 }
 
 // findNft returns nil if the host has no chain of iptables-nft for that family. Any other failure
@@ -103,10 +102,10 @@ func dropsForwarded(c *nftables.Chain) bool {
 }
 
 // otherDrops describes the chains that someone wrote by hand, which are not ours to edit.
-func (h *Host) otherDrops() (warnings []string, err error) {
+func (h *Host) otherDrops() (warnings []string) {
 	all, err := h.conn.ListChains()
 	if err != nil {
-		return nil, fmt.Errorf("list the host's nftables chains: %w", h.conn.tidy(err))
+		return []string{fmt.Sprintf("the host's nftables chains cannot be listed (%v); one that drops by default must accept the links %s*", h.conn.tidy(err), linkPrefix)}
 	}
 	for _, c := range all {
 		ip := c.Table.Family == nftables.TableFamilyIPv4 || c.Table.Family == nftables.TableFamilyIPv6
@@ -116,7 +115,7 @@ func (h *Host) otherDrops() (warnings []string, err error) {
 				c.Name, c.Table.Name, linkPrefix))
 		}
 	}
-	return warnings, nil
+	return warnings
 }
 
 func (h *Host) open(c forwardChain, wanted bool) error {

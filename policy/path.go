@@ -28,7 +28,7 @@ func parseRequestPattern(parts ruleParts, deny bool) (*requestPattern, error) {
 	case strings.ContainsAny(path, "?#"):
 		return nil, errors.New("rules do not look at a query or fragment; remove it, which covers every query")
 	case strings.Contains(path, "**") || strings.Count(path, "*") > maxPathStars:
-		return nil, fmt.Errorf("write single stars, at most %d: one at the end covers the rest of the path, any other a part of one segment", maxPathStars)
+		return nil, fmt.Errorf("write single stars, at most %d: one at the end or in a deny rule covers slashes too, any other a part of one segment", maxPathStars)
 	case slices.Contains(parts.methods, "CONNECT"):
 		return nil, errors.New("CONNECT opens a tunnel that rules cannot see into; write HOST:PORT instead")
 	}
@@ -122,11 +122,11 @@ func foldPath(path string) string {
 func (p *requestPattern) allows(req Request, path string) bool {
 	return p.tls == req.TLS &&
 		(p.methods == nil || slices.Contains(p.methods, req.Method)) &&
-		(p.pieces == nil || matchPieces(p.pieces, path))
+		(p.pieces == nil || matchPieces(p.pieces, path, false))
 }
 
 // denies also matches what a server may treat as the same request: either scheme, HEAD for GET, any case,
-// dots or spaces after a segment, and a final slash more or less.
+// dots or spaces after a segment, and a final slash more or less. Its stars match at any depth.
 func (p *requestPattern) denies(req Request, path string) bool {
 	if p.methods != nil && !slices.Contains(p.methods, req.Method) && (req.Method != "HEAD" || !slices.Contains(p.methods, "GET")) {
 		return false
@@ -140,25 +140,25 @@ func (p *requestPattern) denies(req Request, path string) bool {
 		segments[i] = strings.TrimRight(segments[i], ". ")
 	}
 	trimmed := strings.Join(segments, "/")
-	return slices.ContainsFunc([]string{path, path + "/", trimmed, trimmed + "/"}, func(s string) bool { return matchPieces(p.pieces, s) })
+	return slices.ContainsFunc([]string{path, path + "/", trimmed, trimmed + "/"}, func(s string) bool { return matchPieces(p.pieces, s, true) })
 }
 
 // matchPieces matches a path against literal pieces with a star between each two.
-// A star at the very end matches anything; any other stays within one segment.
-func matchPieces(pieces []string, path string) bool {
+// A star at the very end matches anything; unless deep is set, any other stays within one segment.
+func matchPieces(pieces []string, path string, deep bool) bool {
 	path, ok := strings.CutPrefix(path, pieces[0])
 	if !ok || len(pieces) == 1 {
 		return ok && path == ""
 	}
-	// The earliest place for a piece is always the best: a later one is in the same segment, and leaves less for the next star.
+	// The earliest place for a piece is always the best: a later one only leaves less for the next star.
 	for _, piece := range pieces[1 : len(pieces)-1] {
 		skipped, rest, found := strings.Cut(path, piece)
-		if !found || strings.Contains(skipped, "/") {
+		if !found || !deep && strings.Contains(skipped, "/") {
 			return false
 		}
 		path = rest
 	}
 	last := pieces[len(pieces)-1]
 	skipped, found := strings.CutSuffix(path, last)
-	return last == "" || found && !strings.Contains(skipped, "/")
+	return last == "" || found && (deep || !strings.Contains(skipped, "/"))
 }

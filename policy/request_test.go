@@ -36,6 +36,11 @@ func TestHTTPRules(t *testing.T) {
 			[]string{"GET /", "GET /administer", "POST /key"},
 			[]string{"GET /admin/x", "GET /ADMIN/x", "GET /admin", "GET /%61dmin/", "GET //admin/x", "GET /admin;a/x", "GET /admin./x", "GET /%EF%BD%81dmin/x", "GET /key/", "HEAD /key", "GET /key%3f", "GET /key%20"},
 		},
+		{
+			"a.test; deny POST https://a.test/*/git-receive-pack; deny https://a.test/v1/*/keys/*",
+			[]string{"POST /o/r.git/git-upload-pack", "POST /o/git-receive-pack/x", "GET /v2/a/keys/1"},
+			[]string{"POST /r.git/git-receive-pack", "POST /o/r.git/git-receive-pack", "GET /v1/a/b/keys/1"},
+		},
 		{"*; deny POST https://a.test/", []string{"GET /a"}, []string{"POST /a", "post /a"}},
 		{"https://a.test/*; deny DELETE https://203.0.113.10/*", []string{"GET /a"}, []string{"DELETE /a"}},
 		{"https://a.test/*; deny a.test", nil, []string{"GET /a"}},

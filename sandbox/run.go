@@ -3,6 +3,7 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -108,7 +109,11 @@ func (s *Sandbox) finish(exit exec.Exit, err error) {
 		}
 		s.recorder.Record(Event{Event: audit.Limit, Limit: hit.Limit, Reason: hit.Message})
 	}
-	if exit.Code != 0 && s.result.Limit == "" {
+	// Hints are about hidden files, which do not explain a stop.
+	stopped := slices.ContainsFunc([]syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGKILL}, func(signal syscall.Signal) bool {
+		return exit.Code == exitcode.Signalled(signal)
+	})
+	if exit.Code != 0 && !stopped && s.result.Limit == "" {
 		for _, hint := range exit.Hints {
 			s.recorder.Notice(hint, hint)
 		}

@@ -42,7 +42,7 @@ Rules:
 `
 
 const manualTail = `
-Flags marked ... repeat. Each flag is also a key of the same name in a policy file.
+Flags marked ... repeat. Each flag but --result-fd is also a key in a policy file.
 
 Exit status:
   the command's own; 128+N after signal N; 124 timed out; 125 egressbox failed

@@ -30,7 +30,7 @@ func HostProbes() []Probe {
 		}},
 		{Name: "user namespaces", Try: func() (string, error) { return "can be created", h.userNamespace() }},
 		{Name: "Landlock", Try: landlockVersion, Without: "files are guarded by mounts alone; " +
-			"for the second layer, add landlock to the kernel's lsm= parameter"},
+			"for the second layer, add landlock to the kernel's lsm= parameter, or let a container's system call filter pass landlock_*"},
 	}
 }
 

@@ -99,6 +99,9 @@ func (e *execError) Error() string {
 	switch {
 	case errors.Is(e.err, unix.ENOENT) && e.found:
 		return e.name + ": its interpreter is not in the sandbox; show it with --ro"
+	case errors.Is(e.err, unix.ENOENT) && strings.Contains(e.name, "/") && !filepath.IsAbs(e.name):
+		dir, _ := os.Getwd()
+		return fmt.Sprintf("%s: not found in the sandbox from its working directory, %s; check the name, or give the full path", e.name, dir)
 	case errors.Is(e.err, unix.ENOENT):
 		return e.name + ": not found in the sandbox; check the name and PATH, or show its directory with --ro"
 	case errors.Is(e.err, unix.ENOEXEC):
