@@ -43,7 +43,8 @@ func TestResolveReportsEachLink(t *testing.T) {
 
 func TestNoLinkIsFollowed(t *testing.T) {
 	root := tree(t)
-	for _, flags := range []int{unix.O_RDONLY, unix.O_PATH} {
+	// O_NOFOLLOW takes the way that does without openat2.
+	for _, flags := range []int{unix.O_RDONLY, unix.O_PATH, unix.O_RDONLY | unix.O_NOFOLLOW, unix.O_PATH | unix.O_NOFOLLOW} {
 		for name, opens := range map[string]bool{"": true, "/dir/file": true, "/link/file": false, "/hop": false, "/link": false} {
 			file, err := Open(root+name, flags, 0)
 			if (err == nil) != opens {

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/exec/internal/toolchain"
@@ -182,108 +181,6 @@ func (p *planner) looked(err error) bool {
 		p.err = fmt.Errorf("look for files to protect: %w", err)
 	}
 	return err == nil
-}
-
-func (p *planner) put(entry rootfs.Entry) { p.entries[entry.Dest] = &entry }
-
-// cover returns the innermost mount at or above dest.
-func (p *planner) cover(dest string) *rootfs.Entry {
-	for ; dest != "/"; dest = filepath.Dir(dest) {
-		if entry := p.entries[dest]; entry != nil && entry.Kind != rootfs.Dir {
-			return entry
-		}
-	}
-	return &rootfs.Entry{Kind: rootfs.Dir, Dest: "/"}
-}
-
-// free reports whether a default may be put at dest.
-func (p *planner) free(dest string) bool {
-	kind := p.cover(dest).Kind
-	return p.entries[dest] == nil && (kind == rootfs.Dir || kind == rootfs.Private || kind == rootfs.Empty)
-}
-
-// putDefault adds entry if its place is free.
-func (p *planner) putDefault(entry rootfs.Entry) {
-	if p.free(entry.Dest) {
-		p.put(entry)
-	}
-}
-
-// show adds a host path read-only at the same place, if that is free.
-func (p *planner) show(path string) {
-	if !p.free(path) {
-		return
-	}
-	if info, err := os.Lstat(path); err == nil {
-		if entry, ok := readOnly(path, path, info.Mode()); ok {
-			entry.Tree = path
-			p.put(entry)
-		}
-	}
-}
-
-// readOnly returns the entry that shows a host path read-only. There is none
-// for a socket, FIFO or device.
-func readOnly(source, dest string, mode fs.FileMode) (rootfs.Entry, bool) {
-	entry := rootfs.Entry{Kind: rootfs.Bind, Dest: dest, Source: source, IsDir: mode.IsDir()}
-	switch {
-	case mode.IsDir():
-		entry.Kind = rootfs.View
-	case mode&fs.ModeSymlink != 0:
-		target, err := os.Readlink(source)
-		return link(dest, target), err == nil
-	}
-	return entry, mode.IsDir() || mode.IsRegular()
-}
-
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
-}
-
-func link(dest, target string) rootfs.Entry {
-	return rootfs.Entry{Kind: rootfs.Link, Dest: dest, Source: target}
-}
-
-func (p *planner) addLinks(links []hostfs.Link) {
-	for _, l := range links {
-		if !hostfs.Within(l.Path, "/proc") && !hostfs.Within(l.Path, "/dev") && !p.holdsEntries(l.Path) {
-			p.putDefault(link(l.Path, l.Target))
-		}
-	}
-}
-
-// holdsEntries reports whether anything is planned under dir.
-func (p *planner) holdsEntries(dir string) bool {
-	for dest := range p.entries {
-		if dest != dir && hostfs.Within(dest, dir) {
-			return true
-		}
-	}
-	return false
-}
-
-// rebase returns path, which lies within from, as the same place within to.
-func rebase(path, from, to string) string {
-	return filepath.Join(to, strings.TrimPrefix(path, from))
-}
-
-// A view is one place inside where a host path shows, and the mount that shows it.
-type view struct {
-	dest  string
-	mount *rootfs.Entry
-}
-
-func (p *planner) views(path string) []view {
-	var views []view
-	for _, mount := range p.entries {
-		if mount.Kind.FromHost() && hostfs.Within(path, mount.Source) {
-			if dest := rebase(path, mount.Source, mount.Dest); p.cover(dest) == mount {
-				views = append(views, view{dest, mount})
-			}
-		}
-	}
-	return views
 }
 
 // finish orders the entries, and marks those that lie in a host directory.

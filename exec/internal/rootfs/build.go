@@ -209,6 +209,9 @@ func (b *builder) mountFor(entry Entry) (int, error) {
 
 func (b *builder) mountFromHost(entry Entry) (int, error) {
 	source, err := b.openSource(entry)
+	if errors.Is(err, unix.EACCES) {
+		err = fmt.Errorf("%w; the command's user cannot reach it, so run from another directory, or name its owner with --user", err)
+	}
 	if err != nil {
 		return -1, fmt.Errorf("open %s: %w", entry.Source, err)
 	}
