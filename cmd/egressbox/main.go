@@ -41,7 +41,7 @@ func say(format string, args ...any) {
 
 // sayError gives each of several errors that were joined a line of its own.
 func sayError(err error) {
-	joined, ok := err.(interface{ Unwrap() []error }) //nolint:errorlint // a join further in is part of a sentence
+	joined, ok := err.(interface{ Unwrap() []error }) // not errors.As: a join further in is part of a sentence
 	if !ok || errors.Join(joined.Unwrap()...).Error() != err.Error() {
 		say("%v", err)
 		return
