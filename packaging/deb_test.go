@@ -24,6 +24,7 @@ func TestPackageContents(t *testing.T) {
 
 func TestTarballHoldsTheSameFiles(t *testing.T) {
 	sh(t, "cd "+t.TempDir()+`; mkdir tar; tar -xzf /job/egressbox_*.tar.gz -C tar --strip-components=1
+		mv tar/share/zsh/site-functions tar/share/zsh/vendor-completions # zsh searches only the former under /usr/local
 		dpkg -x /job/egressbox_*.deb deb; diff -r tar deb/usr; tar/bin/egressbox version`)
 }
 
