@@ -44,8 +44,8 @@ func New(allow, deny []Rule, allowPrivate []netip.Prefix) (*Policy, error) {
 	for _, x := range [...]*ruleIndex{&p.allow, &p.deny, &p.allowHTTP, &p.denyHTTP} {
 		x.prefix.sort()
 	}
-	for _, r := range allow {
-		if err := p.checkNotPointless(r.rule); err != nil {
+	for i := 0; len(p.httpHosts) > 0 && i < len(allow); i++ {
+		if err := p.checkNotPointless(allow[i].rule); err != nil {
 			return nil, err
 		}
 	}

@@ -56,10 +56,16 @@ func (p *Policy) pieces(yield func(Span) bool) {
 	// Nothing changes between two edges, so asking about the first address answers for them all.
 	for _, start := range [...]netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
 		var edge netip.Addr
+		var httpNode int
+		httpEdge, limitEdge := start, start
 		for first := start; first.IsValid(); first = edge {
 			plainNode, plainEdge := plain.advance(first)
-			httpNode, httpEdge := http.advance(first)
-			_, limitEdge := limits.advance(first)
+			if first == httpEdge {
+				httpNode, httpEdge = http.advance(first)
+			}
+			if first == limitEdge {
+				_, limitEdge = limits.advance(first)
+			}
 			edge = sooner(limitEdge, sooner(plainEdge, httpEdge))
 			rules = http.appendAround(plain.appendAround(append(rules[:0], anyHost...), plainNode), httpNode)
 			if len(rules) == 0 || first.IsLoopback() || first.Is4In6() {

@@ -22,7 +22,8 @@ const (
 )
 
 func packSpans(spans []policy.Span) []byte {
-	var b []byte
+	const usualSpan = 9 // bytes, for an IPv4 range
+	b := make([]byte, 0, usualSpan*len(spans))
 	var previous policy.Ports
 	for _, span := range spans {
 		flags := len(b)
