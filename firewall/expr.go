@@ -113,8 +113,12 @@ func destinationIs(addr netip.Addr) clause {
 
 // markIfIn: ... @SET meta mark set MARK, for the key that was just loaded
 func markIfIn(set *nftables.Set, mark uint32) clause {
+	return rule(clause{&expr.Lookup{SourceRegister: reg, SetName: set.Name}}, setMark(mark))
+}
+
+// setMark: meta mark set MARK
+func setMark(mark uint32) clause {
 	return clause{
-		&expr.Lookup{SourceRegister: reg, SetName: set.Name},
 		&expr.Immediate{Register: reg, Data: native32(mark)},
 		&expr.Meta{Key: expr.MetaKeyMARK, Register: reg, SourceRegister: true},
 	}

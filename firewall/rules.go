@@ -50,9 +50,9 @@ func (c Config) chains() []*chain {
 		entry.add(stateIn(expr.CtStateBitINVALID), drop()) // such as a late duplicate, which must not reset its flow
 		entry.add(jump(chainJudge))
 		// The far side of a flow that was cut may still be told so. A reset carries no data.
-		entry.add(tcpFlag(tcpRST, tcpRST), stateIn(expr.CtStateBitESTABLISHED), accept())
+		entry.add(tcpFlag(tcpRST, tcpRST), stateIn(expr.CtStateBitESTABLISHED), setMark(ForwardMark), accept())
 		admit.add(stateIn(expr.CtStateBitNEW), logTo(Admitted))
-		admit.add(accept())
+		admit.add(setMark(ForwardMark), accept())
 		nat := natChain()
 		nat.add(arrivedOn(expr.CmpOpEq, c.SandboxLink), masquerade())
 		chains = append(chains, nat)
@@ -81,7 +81,7 @@ func (c Config) judge(g *generation) *chain {
 		// An admitted flow is stamped with the generation and not judged again while that lasts.
 		// After a Replace its next packet is, in either direction: hence the tracked destination.
 		stamp := native32(g.number)
-		judge.add(compare(&expr.Ct{Key: expr.CtKeyMARK, Register: reg}, expr.CmpOpEq, stamp...), accept())
+		judge.add(compare(&expr.Ct{Key: expr.CtKeyMARK, Register: reg}, expr.CmpOpEq, stamp...), setMark(ForwardMark), accept())
 		admitted = rule(clause{
 			&expr.Immediate{Register: reg, Data: stamp},
 			&expr.Ct{Key: expr.CtKeyMARK, Register: reg, SourceRegister: true},

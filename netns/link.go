@@ -169,6 +169,8 @@ type Route struct {
 	Local bool
 	// First puts the route in the table that Local routes are in, so a wider one cannot hide it.
 	First bool
+	// Mark, unless it is 0, keeps the route to packets with that mark. It also numbers the route's table.
+	Mark uint32
 }
 
 // AddRoute adds a route through the link, which must be up.
@@ -182,6 +184,16 @@ func (l *Link) AddRoute(r Route) error {
 	}
 	if r.Local || r.First {
 		route.Table = unix.RT_TABLE_LOCAL
+	}
+	if r.Mark != 0 {
+		rule := netlink.NewRule()
+		rule.Family, rule.Mark, rule.Table, route.Table = unix.AF_INET6, r.Mark, int(r.Mark), int(r.Mark)
+		if r.To.Addr().Is4() {
+			rule.Family = unix.AF_INET
+		}
+		if err := l.handle.RuleAdd(rule); err != nil {
+			return l.step(err, "add a policy routing rule for")
+		}
 	}
 	return l.step(l.handle.RouteAdd(route), "add a route to "+r.To.String()+" through")
 }

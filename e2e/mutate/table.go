@@ -23,6 +23,8 @@ func network() []mutation {
 				"v := r.opts.Gate.Flow(f.dst, f.proto)\nif !v.Allow { v.Allow, v.Dial = true, append(v.Dial, f.dst.Addr()) }"))},
 		{"firewall: source address", "internal/network TestOnlyTheSandboxsOwnSourceAddressPasses",
 			replace(rules, "entry.add(source(expr.CmpOpNeq, addr), drop())", "_ = addr")},
+		{"gateway: no route without the rules", "e2e/stress TestGatewayWithoutItsRulesForwardsNothing",
+			replace("internal/gateway/build.go", ", Mark: firewall.ForwardMark}", "}")},
 		{"firewall: a long list's ranges", "e2e TestLongListsOfRangesEndWhereTheySay/relay",
 			replace(rules, "and(f.mask(spans.bits))}, markIfIn", "and(f.mask(spans.bits - 1))}, markIfIn")},
 		{"DNS: refused names stay inside", "e2e TestRefusedNamesNeverGoUpstream",

@@ -158,6 +158,10 @@ func (s *server) raiseUplink(addrs []netip.Addr) error {
 	if err := link.Up(); err != nil {
 		return err
 	}
+	// Only marked packets have a route outward, so a check of a reply's way back would find none.
+	if err := s.sysctls("ipv4/conf/all/rp_filter", "0", "ipv4/conf/"+UplinkName+"/rp_filter", "0"); err != nil {
+		return err
+	}
 	for _, addr := range addrs[:min(len(addrs), s.families)] {
 		// Without ARP any next hop will do. It keeps the host's neighbour table to one entry.
 		hop, forwarding := netip.AddrFrom4([4]byte{192, 0, 0, 7}), "ipv4/ip_forward"
@@ -167,7 +171,7 @@ func (s *server) raiseUplink(addrs []netip.Addr) error {
 		if err := link.AddAddr(addr); err != nil {
 			return err
 		}
-		if err := link.AddRoute(netns.Route{To: everywhere(addr), Via: hop}); err != nil {
+		if err := link.AddRoute(netns.Route{To: everywhere(addr), Via: hop, Mark: firewall.ForwardMark}); err != nil {
 			return err
 		}
 		if err := s.sysctls(forwarding, "1"); err != nil {
