@@ -108,7 +108,7 @@ func (h *host) holdsSandboxes(n int) {
 		h.keeper.WaitFor(earlier + "status ")
 		return h.keeper.Stdout() == earlier+"status 0\n"
 	}
-	// A closed TCP socket whose peer is gone can hold its namespace for about two minutes.
+	// The kernel frees namespaces in one queue for the whole machine, so a busy one takes long.
 	for deadline := time.Now().Add(3 * lab.Patience); !freed(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			h.t.Fatalf("gave up waiting until the namespaces of all runs but %d are freed", n)

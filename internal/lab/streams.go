@@ -2,10 +2,13 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"syscall"
 	"testing"
+	"time"
 )
 
 // Listen listens for TCP on the far side until the test ends. Any port of a spare
@@ -59,6 +62,10 @@ func serveForever(serve func() error) {
 func accept(l net.Listener, handle func(*net.TCPConn)) {
 	for {
 		conn, err := l.Accept()
+		if errors.Is(err, syscall.EMFILE) { // some tests use up the process's descriptors for a moment
+			time.Sleep(time.Millisecond)
+			continue
+		}
 		if err != nil {
 			return
 		}
