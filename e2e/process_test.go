@@ -199,7 +199,8 @@ os.read(0, 99); print('done')`
 
 func TestSignalsArriveOnce(t *testing.T) {
 	box.Each(t, func(t *testing.T, b *box.Box) {
-		cmd := b.Command(box.Binary(), "--", "python3", "-c", countSignals)
+		// The tests themselves may have been started with a signal ignored.
+		cmd := b.Command("env", "--default-signal", box.Binary(), "--", "python3", "-c", countSignals)
 		if cmd.SysProcAttr == nil {
 			cmd.SysProcAttr = &syscall.SysProcAttr{}
 		}
@@ -216,6 +217,19 @@ func TestSignalsArriveOnce(t *testing.T) {
 		p.WaitFor(want)
 		p.Finish().Prints(want + "done\n")
 	})
+}
+
+func TestHangupIsIgnoredUnderNohup(t *testing.T) {
+	b := box.New(t)
+	p := b.StartCmd(b.Command("nohup", box.Binary(), "--", "python3", "-c", countSignals))
+	p.WaitFor("ready\n")
+	for _, signal := range []syscall.Signal{unix.SIGHUP, unix.SIGUSR1} {
+		if err := unix.Kill(p.Pid, signal); err != nil {
+			t.Fatal(err)
+		}
+	}
+	p.WaitFor("SIGUSR1\n")
+	p.Finish().Prints("ready\nSIGUSR1\ndone\n")
 }
 
 func TestCommandCannotStopItsSupervisor(t *testing.T) {
