@@ -103,9 +103,11 @@ func (l *loader) mayCommit() {
 }
 
 // finish commits what is left, and returns the first error.
-func (l *loader) finish() error {
+func (l *loader) finish() error { return l.finishBy(l.conn.commit) }
+
+func (l *loader) finishBy(commit func([]byte) error) error {
 	if l.endMessage(); l.err == nil && len(l.buf) > 0 {
-		l.err = l.conn.commit(l.buf)
+		l.err = commit(l.buf)
 	}
 	l.buf = l.buf[:0]
 	return l.err

@@ -111,9 +111,14 @@ func destinationIs(addr netip.Addr) clause {
 	return rule(f.is(), compare(header(expr.PayloadBaseNetworkHeader, f.dst, f.size), expr.CmpOpEq, addr.AsSlice()...))
 }
 
+// isIn: ... @SET, for the key that was just loaded
+func isIn(set *nftables.Set) clause {
+	return clause{&expr.Lookup{SourceRegister: reg, SetName: set.Name}}
+}
+
 // markIfIn: ... @SET meta mark set MARK, for the key that was just loaded
 func markIfIn(set *nftables.Set, mark uint32) clause {
-	return rule(clause{&expr.Lookup{SourceRegister: reg, SetName: set.Name}}, setMark(mark))
+	return rule(isIn(set), setMark(mark))
 }
 
 // setMark: meta mark set MARK

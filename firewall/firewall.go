@@ -3,8 +3,8 @@
 // For routed mode it also holds the few rules that the host needs.
 //
 // The table maps an address to a profile, a number that stands for one set of ports, and a second
-// set holds each profile's ports. A new flow costs three lookups, and a few more for each
-// prefix length of which a policy has many; the number of destinations does not matter.
+// set holds each profile's ports. A new flow costs three lookups, and a few more for a long
+// list (spans.go, literal.go); the number of destinations does not matter.
 package firewall
 
 import (

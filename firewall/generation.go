@@ -25,7 +25,8 @@ type generation struct {
 
 	spans   []*spanSet
 	entries [2]*nftables.Set // Entry -> profile, for each address family
-	ports   *nftables.Set    // intervals of profile . protocol . port
+	ports   *nftables.Set    // intervals of portKey
+	halves  *nftables.Set    // nil until a profile is literal
 
 	entered    map[netip.Addr]uint32
 	profiles   map[string]uint32 // by encoded ports; numbered from 1, since an unset mark is 0
@@ -36,11 +37,7 @@ type generation struct {
 // newGeneration makes the sets that every generation has.
 func newGeneration(c *conn, table *nftables.Table, number uint32) (*generation, error) {
 	g := &generation{conn: c, table: table, number: number, entered: map[netip.Addr]uint32{}, profiles: map[string]uint32{}}
-	// To the kernel this key is one 12-byte number, so it uses a tree. Declared as a
-	// concatenation it would get the pipapo backend, whose inserts take quadratic time.
-	key := nftables.TypeInteger
-	key.Bytes = 12
-	g.ports = &nftables.Set{Interval: true, KeyType: key}
+	g.ports = &nftables.Set{Interval: true, KeyType: portKeyType()}
 	err := g.addSet("ports", g.ports)
 	for i, f := range families {
 		g.entries[i] = profileMap(i)
@@ -111,15 +108,24 @@ func (g *generation) profile(l *loader, ports policy.Ports) uint32 {
 	return profile
 }
 
-// addPorts lays keys out as the judge chain loads them: each field padded to four bytes.
-// An interval's end is exclusive, and a 1 in the port's padding is just past that port.
+// portKey is profile . protocol . port as the judge chain loads it: each field padded to four bytes.
+func portKey(profile uint32, proto policy.Proto, port uint16, padding byte) []byte {
+	return append(binary.BigEndian.AppendUint16(append(native32(profile), byte(proto), 0, 0, 0), port), 0, padding)
+}
+
+// portKeyType is to the kernel one 12-byte number, so that intervals get a tree. Declared as a
+// concatenation they would get the pipapo backend, whose inserts take quadratic time.
+func portKeyType() nftables.SetDatatype {
+	key := nftables.TypeInteger
+	key.Bytes = 12
+	return key
+}
+
 func (g *generation) addPorts(l *loader, profile uint32, proto policy.Proto, ranges []policy.PortRange) {
-	key := func(port uint16, padding byte) []byte {
-		return append(binary.BigEndian.AppendUint16(append(native32(profile), byte(proto), 0, 0, 0), port), 0, padding)
-	}
 	for _, r := range ranges {
-		l.add(g.ports, key(r.First, 0), nil)
-		l.end(g.ports, key(r.Last, 1))
+		l.add(g.ports, portKey(profile, proto, r.First, 0), nil)
+		// An interval's end is exclusive, and a 1 in the port's padding is just past that port.
+		l.end(g.ports, portKey(profile, proto, r.Last, 1))
 		l.mayCommit()
 	}
 }

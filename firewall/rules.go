@@ -110,9 +110,10 @@ func (c Config) judge(g *generation) *chain {
 			judge.add(f.isPing(), compare(meta(expr.MetaKeyMARK), expr.CmpOpNeq, native32(0)...), admitted)
 		}
 	}
-	judge.add(clause{
-		&expr.Meta{Key: expr.MetaKeyMARK, Register: unix.NFT_REG32_00}, proto, port,
-		&expr.Lookup{SourceRegister: unix.NFT_REG32_00, SetName: g.ports.Name},
-	}, admitted)
+	key := clause{&expr.Meta{Key: expr.MetaKeyMARK, Register: unix.NFT_REG32_00}, proto, port}
+	judge.add(key, isIn(g.ports), admitted)
+	if g.halves != nil {
+		judge.add(g.isLiteralOf(key), admitted)
+	}
 	return judge
 }

@@ -52,7 +52,7 @@ func (g *generation) addSpans(spans []policy.Span, more bool) error {
 		if n > 0 && span.Ports.Equal(spans[n-1].Ports) {
 			profiles[n] = profiles[n-1]
 		} else {
-			profiles[n] = g.profile(l, span.Ports)
+			profiles[n] = g.spanProfile(l, span.Ports)
 		}
 	}
 	// One set at a time, so that each message holds many elements.
@@ -76,6 +76,9 @@ func (g *generation) addSpans(spans []policy.Span, more bool) error {
 			}
 			l.mayCommit()
 		}
+	}
+	if more {
+		return l.finishBy(g.conn.commitBehind) // the next spans are encoded meanwhile
 	}
 	return l.finish()
 }

@@ -58,16 +58,18 @@ func (x *prefixIndex) sort() {
 		}
 	}
 
-	rules := make([]*rule, len(keys))
-	x.nodes = make([]prefixNode, 0, len(keys))
+	// A pass of its own, in which no read waits for the one before: nearly every one misses the cache.
+	rules, sorted := make([]*rule, len(keys)), make([]prefixNode, len(keys))
 	for i, key := range keys {
-		a := at(key)
-		rules[i] = a.rule
-		last := len(x.nodes) - 1
-		if last >= 0 && x.nodes[last].prefix == a.prefix {
+		sorted[i].prefix, rules[i] = at(key).prefix, at(key).rule
+	}
+	x.nodes = sorted[:0]
+	for i := range sorted {
+		prefix, last := sorted[i].prefix, len(x.nodes)-1
+		if last >= 0 && x.nodes[last].prefix == prefix {
 			x.nodes[last].rules = rules[i-len(x.nodes[last].rules) : i+1]
 		} else {
-			x.nodes = append(x.nodes, prefixNode{a.prefix, rules[i : i+1], x.outward(last, a.prefix.Addr())})
+			x.nodes = append(x.nodes, prefixNode{prefix, rules[i : i+1], x.outward(last, prefix.Addr())})
 		}
 	}
 	x.added = nil

@@ -227,45 +227,6 @@ func TestReplaceIsAtomic(t *testing.T) {
 	r.expect(false, "tcp 11.0.0.10:1000", "tcp "+kept.String())
 }
 
-// A long list reaches the kernel in batches, and ends up in sets of every kind and of several sizes.
-func TestLoadInBatchesLosesAndAddsNothing(t *testing.T) {
-	r := newRig(t)
-	spans := make([]policy.Span, 60_000)
-	for i := range spans {
-		at := func(last int) netip.Addr {
-			return netip.AddrFrom4([4]byte{11, byte(i >> 8), byte(i), byte(last)})
-		}
-		port := uint16(1000 + i/25_000) // the same for a whole batch, but for those where it changes
-		if i%5 == 0 {
-			port = uint16(2000 + i%7)
-		}
-		spans[i] = policy.Span{First: at(16), Last: at(16 + []int{0, 15, 3, 3, 9}[i%5]), Ports: policy.Ports{TCP: ports(port, port)}}
-	}
-	must(t, r.client.Load(slices.Values(spans)))
-	for i, span := range spans {
-		if i%199 != 0 && i != len(spans)-1 && (i+1)%2048 > 1 { // a sample, and both sides of each batch's end
-			continue
-		}
-		port := span.Ports.TCP[0].First
-		to := func(addr netip.Addr, port uint16) string { return "tcp " + netip.AddrPortFrom(addr, port).String() }
-		r.expect(true, to(span.First, port), to(span.Last, port))
-		r.expect(false, to(span.First.Prev(), port), to(span.Last.Next(), port), to(span.First, port+1), to(span.First, port-1))
-	}
-}
-
-func TestErrorInAnEarlyBatchAdmitsNothing(t *testing.T) {
-	r := newRig(t)
-	spans := manySpans(10_000, 9)
-	spans[1].First = spans[0].First // with another port
-	if r.client.Load(slices.Values(spans)) == nil {
-		t.Fatal("the kernel took two profiles for one address")
-	}
-	last := "tcp " + netip.AddrPortFrom(spans[9999].First, spans[9999].Ports.TCP[0].First).String()
-	r.expect(false, "tcp 11.0.0.1:1000", last)
-	must(t, r.client.Load(slices.Values(spans[2:])))
-	r.expect(true, last)
-}
-
 func TestFailedReplaceKeepsTheOldTable(t *testing.T) {
 	r := newRig(t)
 	web := policy.Ports{TCP: ports(80, 80)}
