@@ -205,6 +205,24 @@ func TestHammeringOneDestinationHidesNoOther(t *testing.T) {
 	}
 }
 
+func TestFloodPastOneCapHidesNoOther(t *testing.T) {
+	r, path := logged(t)
+	const each = 3 * floodBurst
+	reasons := []string{"too many lookups", "too many connections"}
+	for _, reason := range reasons {
+		for range each {
+			r.Record(Event{Event: DNS, Verdict: Deny, Reason: reason})
+		}
+	}
+	r.Record(Event{Event: Exit})
+	for _, reason := range reasons {
+		lines := slices.DeleteFunc(readLog(t, path), func(l map[string]any) bool { return l["reason"] != reason })
+		if total(lines) != each {
+			t.Errorf("the log gives %q for %d of %d refusals", reason, total(lines), each)
+		}
+	}
+}
+
 func TestRotation(t *testing.T) {
 	for name, rotate := range map[string]func(string) error{
 		"renamed":   func(path string) error { return os.Rename(path, path+".1") },

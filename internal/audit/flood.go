@@ -47,14 +47,19 @@ type flood struct {
 	index           map[floodKey]int // into counted
 }
 
-type floodKey struct{ event, destination string }
+// A floodKey has a reason only in place of a destination, which a refusal at a cap may lack.
+type floodKey struct{ event, destination, reason string }
 
 // keyOf leaves the path out of an allowed request, so that a crawl of one host does not crowd out the others.
 func keyOf(e Event) floodKey {
 	if e.Verdict != Deny {
 		e.Path = ""
 	}
-	return floodKey{e.Event, e.destination()}
+	key := floodKey{event: e.Event, destination: e.destination()}
+	if key.destination == "" {
+		key.reason = e.Reason
+	}
+	return key
 }
 
 func newFlood(burst int, interval time.Duration) flood {
