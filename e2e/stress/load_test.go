@@ -179,7 +179,7 @@ func atRest(pid int) func() bool {
 		if unchanged++; now != last {
 			last, unchanged = now, 0
 		}
-		return unchanged > size(2, 20)
+		return unchanged > size(2, 50) // outlasts the 250 ms for which the DNS proxy waits before it refuses
 	}
 }
 
