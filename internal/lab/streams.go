@@ -48,8 +48,11 @@ func listen(addr string) (l net.Listener, err error) {
 
 func listenPacket(addr string) (c net.PacketConn, err error) {
 	err = OnFarSide(func() error {
-		c, err = net.ListenPacket("udp", addr)
-		return err
+		if c, err = net.ListenPacket("udp", addr); err != nil {
+			return err
+		}
+		// The default buffer overflows when 200 sandboxes look up names at once.
+		return c.(*net.UDPConn).SetReadBuffer(4 << 20)
 	})
 	return c, err
 }
