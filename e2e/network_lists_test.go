@@ -43,8 +43,3 @@ func TestLongListsOfPortsOpenOnlyThose(t *testing.T) {
 }
 
 const curlEach = `for to in %s; do ` + box.Curl + `-o /dev/null "$to" 2>/dev/null; printf "$? "; done`
-
-func inEachMode(t *testing.T, test func(t *testing.T, b *box.Box, mode string)) {
-	t.Run("relay", func(t *testing.T) { test(t, box.New(t), "--net relay") })
-	t.Run("routed", func(t *testing.T) { eachRouted(t, func(t *testing.T, b *box.Box) { test(t, b, "--net routed") }) })
-}

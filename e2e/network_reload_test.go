@@ -17,17 +17,13 @@ try:
 except ConnectionError:
     print("cut")
 kept.send(b"kept"); print(kept.recv(4).decode())`
-	test := func(mode string) func(*testing.T, *box.Box) {
-		return func(_ *testing.T, b *box.Box) {
-			withRuntimeDir(b)
-			policy := b.Write("../policy.toml", `allow = ["api.internal:7001", "six.test:7001"]`)
-			p := b.StartPy("--net "+mode+" --name "+runName()+" --config "+policy, holdTwoFlows)
-			p.WaitFor("ready\n")
-			b.Write(policy, `allow = ["api.internal:7001"]`)
-			b.Run("reload", runName()).Prints("")
-			p.Wait().Prints("ready\ncut\nkept\n")
-		}
-	}
-	t.Run("relay", func(t *testing.T) { test("relay")(t, box.New(t)) })
-	t.Run("routed", func(t *testing.T) { eachRouted(t, test("routed")) })
+	inEachMode(t, func(_ *testing.T, b *box.Box, mode string) {
+		withRuntimeDir(b)
+		policy := b.Write("../policy.toml", `allow = ["api.internal:7001", "six.test:7001"]`)
+		p := b.StartPy(mode+" --name "+runName()+" --config "+policy, holdTwoFlows)
+		p.WaitFor("ready\n")
+		b.Write(policy, `allow = ["api.internal:7001"]`)
+		b.Run("reload", runName()).Prints("")
+		p.Wait().Prints("ready\ncut\nkept\n")
+	})
 }

@@ -20,6 +20,12 @@ func eachRouted(t *testing.T, test func(*testing.T, *box.Box)) {
 	}
 }
 
+// inEachMode runs a test with the flag of each network mode that has a way out.
+func inEachMode(t *testing.T, test func(t *testing.T, b *box.Box, mode string)) {
+	t.Run("relay", func(t *testing.T) { test(t, box.New(t), "--net relay") })
+	t.Run("routed", func(t *testing.T) { eachRouted(t, func(t *testing.T, b *box.Box) { test(t, b, "--net routed") }) })
+}
+
 // routedTraces returns the lines in which the host's network mentions a routed run.
 func routedTraces(t *testing.T, iptables string) (traces []string) {
 	state := lab.Admin(t, "ip", "-o", "link") + lab.Admin(t, "ip", "route") + lab.Admin(t, "ip", "-6", "route") +

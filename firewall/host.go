@@ -85,10 +85,7 @@ func (h *Host) Masquerade(index int, sources []netip.Addr) error {
 		if err := h.conn.AddSet(h.own[i], nil); err != nil {
 			return err
 		}
-		guard.add(f.is(), clause{
-			header(expr.PayloadBaseNetworkHeader, f.dst, f.size),
-			&expr.Lookup{SourceRegister: reg, SetName: h.own[i].Name},
-		}, accept())
+		guard.add(f.is(), clause{header(expr.PayloadBaseNetworkHeader, f.dst, f.size)}, isIn(h.own[i]), accept())
 	}
 	guard.add(reset())
 	guard.add(unreachable())
