@@ -31,6 +31,8 @@ func network() []mutation {
 			replace("firewall/literal.go", "range portHalves", "range portHalves[:1]")},
 		{"firewall: a staged batch's error", "internal/gateway TestErrorInAnEarlyBatchAdmitsNothing",
 			replace("firewall/conn.go", "err, c.behind = <-c.behind, nil", "_, c.behind = <-c.behind, nil")},
+		{"firewall: a staged batch's error, before a new set", "internal/gateway TestErrorBeforeANewSetAdmitsNothing",
+			replace("firewall/conn.go", "return errors.Join(c.settle(), c.tidy(c.Flush()))", "_ = c.settle(); return c.tidy(c.Flush())")},
 		{"DNS: refused names stay inside", "e2e TestRefusedNamesNeverGoUpstream",
 			replace("dnsproxy/answer.go", "if d.Allow && (allowed ||", "if true || d.Allow && (allowed ||")},
 		{"DNS: denied alias targets", "dnsproxy TestAnAliasIsFlattenedAndItsTargetNotAllowed",

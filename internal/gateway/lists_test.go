@@ -89,3 +89,14 @@ func TestErrorInAnEarlyBatchAdmitsNothing(t *testing.T) {
 	must(t, r.client.Load(slices.Values(spans)))
 	r.expect(true, last)
 }
+
+// The making of a set is the first to hear of the batch before it.
+func TestErrorBeforeANewSetAdmitsNothing(t *testing.T) {
+	r := newRig(t)
+	spans := append(manySpans(3000, 9), span("2001:db8::1", "2001:db8::1", policy.Ports{TCP: ports(80, 80)}))
+	spans[1].First, spans[1].Last = spans[0].First, spans[0].Last // with another port
+	if r.client.Load(slices.Values(spans)) == nil {
+		t.Fatal("the kernel took two profiles for one address")
+	}
+	r.expect(false, "tcp 11.0.0.1:1000", "tcp [2001:db8::1]:80")
+}
