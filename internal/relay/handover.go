@@ -28,6 +28,9 @@ type Intercepted struct {
 	Dial func(context.Context) (net.Conn, error)
 	// Afford must be asked before bytes from Client are acted on. An error has ended the flow.
 	Afford func() error
+	// Sent is called, perhaps more than once, when the client has finished sending and each
+	// of its requests has been written to the far side or refused. Responses may still be due.
+	Sent func()
 }
 
 // A handover stops the pump at a name whose requests must be read.
@@ -65,7 +68,7 @@ func (s *stream) handOver(h *handover) {
 	}
 	err := s.relay.opts.Intercept.Serve(s.ctx, Intercepted{
 		Client: &replayed{Conn: s.inside.tcp, first: s.check.Refused()},
-		Host:   h.host, Dst: s.dst, TLS: h.tls, Dial: dial, Afford: s.afford,
+		Host:   h.host, Dst: s.dst, TLS: h.tls, Dial: dial, Afford: s.afford, Sent: func() {},
 	})
 	if err != nil {
 		s.refuse(&refusal{reason: err.Error()})
