@@ -20,7 +20,7 @@ type Config struct {
 	MaxUpload Size
 	Secret    []Secret
 
-	RO, RW                        []Grant
+	RO, Live, RW                  []Grant
 	Hide, Overlay                 []string
 	OverlaySave, Workdir, Scratch string
 

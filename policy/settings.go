@@ -59,6 +59,8 @@ func Settings() []Setting {
 
 		{"ro", "PATH[:DEST]", "show a host path, read-only", files, list,
 			listOf(func(c *Config) *[]Grant { return &c.RO }, codec[Grant]{parseGrant, formatGrant})},
+		{"live", "PATH[:DEST]", "as --ro, with the host's locks and changes; may expose sockets and FIFOs", files, list,
+			listOf(func(c *Config) *[]Grant { return &c.Live }, codec[Grant]{parseGrant, formatGrant})},
 		{"rw", "PATH[:DEST]", "show a host path, writable", files, list,
 			listOf(func(c *Config) *[]Grant { return &c.RW }, codec[Grant]{parseGrant, formatGrant})},
 		{"hide", "PATH", "hide a path that would otherwise be shown", files, list,

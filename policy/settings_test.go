@@ -55,7 +55,7 @@ func TestSettingValues(t *testing.T) {
 func TestSettingsFillTheirOwnFields(t *testing.T) {
 	var got Config
 	for key, text := range map[string]string{
-		"ro": "a:b", "rw": "c:/d", "hide": "h", "overlay": "o", "overlay-save": "os", "workdir": "w", "scratch": "s", "seccomp": "sc",
+		"ro": "a:b", "live": "l", "rw": "c:/d", "hide": "h", "overlay": "o", "overlay-save": "os", "workdir": "w", "scratch": "s", "seccomp": "sc",
 		"audit": "journal", "secret": "K@a.test=f", "user": "u", "name": "n", "proxy": "env", "timeout": "1", "cpu-time": "2",
 		"memory": "1M", "tmp-size": "2M", "max-upload": "3M", "pids": "4", "open-files": "5",
 	} {
@@ -64,7 +64,7 @@ func TestSettingsFillTheirOwnFields(t *testing.T) {
 		}
 	}
 	want := Config{
-		RO: []Grant{{Path: "/x/a:b"}}, RW: []Grant{{"/x/c", "/d"}}, Hide: []string{"/x/h"}, Overlay: []string{"/x/o"},
+		RO: []Grant{{Path: "/x/a:b"}}, Live: []Grant{{Path: "/x/l"}}, RW: []Grant{{"/x/c", "/d"}}, Hide: []string{"/x/h"}, Overlay: []string{"/x/o"},
 		OverlaySave: "/x/os", Workdir: "/x/w", Scratch: "/x/s", Seccomp: "/x/sc", Audit: AuditJournal,
 		Secret: []Secret{{"K", "a.test", "/x/f"}}, User: "u", Name: "n", Proxy: "env", Timeout: time.Second, CPUTime: 2 * time.Second,
 		Memory: 1 << 20, TmpSize: 2 << 20, MaxUpload: 3 << 20, PIDs: 4, OpenFiles: 5,

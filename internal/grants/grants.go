@@ -22,6 +22,8 @@ type Grant struct {
 	Flag string
 	Dest string
 	Mode fs.FileMode
+	// Live is set on the read-only grants that --live names.
+	Live bool
 }
 
 // A Set is the grants of one policy.
@@ -89,6 +91,9 @@ func newSet(cfg *policy.Config, findScratch func(s *Set) (exists bool, err error
 	for _, grant := range cfg.RO {
 		add(&s.ReadOnly, s.ResolveToShow, "--ro", grant.Path, grant.Dest)
 	}
+	for _, grant := range cfg.Live {
+		add(&s.ReadOnly, s.ResolveToShow, "--live", grant.Path, grant.Dest)
+	}
 	for _, grant := range cfg.RW {
 		add(&s.Writable, s.ResolveToWrite, "--rw", grant.Path, grant.Dest)
 	}
@@ -124,7 +129,7 @@ func (s *Set) CanWrite(path string) bool {
 type resolver func(name string) (hostfs.Path, error)
 
 func newGrant(resolve resolver, flag, name, dest string) (Grant, error) {
-	grant := Grant{Flag: flag + " " + name}
+	grant := Grant{Flag: flag + " " + name, Live: flag == "--live"}
 	var info fs.FileInfo
 	var err error
 	if grant.Path, err = resolve(name); err == nil {
