@@ -9,6 +9,9 @@ import (
 
 // Describe says in words what the rule covers, with the defaults filled in.
 func (r Rule) Describe() string {
+	if r.rule == nil {
+		return ""
+	}
 	var host string
 	switch r.kind {
 	case hostWildcard:
@@ -39,7 +42,9 @@ func (r Rule) Describe() string {
 }
 
 // Wildcard reports whether the rule's host is * or *.NAME, which do not lead to private addresses.
-func (r Rule) Wildcard() bool { return r.kind == hostWildcard || r.kind == hostAny }
+func (r Rule) Wildcard() bool {
+	return r.rule != nil && (r.kind == hostWildcard || r.kind == hostAny)
+}
 
 // Describe lists the ports for people, as in "TCP 80,443".
 func (p Ports) Describe() string {

@@ -15,6 +15,41 @@ import (
 // maxPathStars bounds the work of matching one pattern.
 const maxPathStars = 8
 
+// encodedSlash stands for %2F in a decoded path. No path that passes decodePath has a control character of its own.
+const encodedSlash = "\x00"
+
+// A reading is one way in which servers understand an encoded slash. It applies to a rule's path as to a request's.
+type reading func(path string) string
+
+// readingsOf returns the readings that a decoded path must be allowed under, the most literal first.
+func readingsOf(path string) []reading {
+	if !strings.Contains(path, encodedSlash) {
+		return []reading{asPartOfName}
+	}
+	return []reading{asPartOfName, asSlash, asMergedSlash}
+}
+
+func asPartOfName(path string) string { return path }
+
+func asSlash(path string) string { return strings.ReplaceAll(path, encodedSlash, "/") }
+
+// asMergedSlash also takes several slashes in a row for one, as nginx does.
+func asMergedSlash(path string) string {
+	path = asSlash(path)
+	for strings.Contains(path, "//") {
+		path = strings.ReplaceAll(path, "//", "/")
+	}
+	return path
+}
+
+func (read reading) each(pieces []string) []string {
+	result := make([]string, len(pieces))
+	for i, piece := range pieces {
+		result[i] = read(piece)
+	}
+	return result
+}
+
 // requestPattern is the method and path of an HTTP rule.
 type requestPattern struct {
 	methods []string // nil: any
@@ -44,7 +79,7 @@ func parseRequestPattern(parts ruleParts, deny bool) (*requestPattern, error) {
 		return nil, fmt.Errorf("the path %w, so servers could read it in two ways; write it plainly, or end it earlier with *", err)
 	}
 	for piece := range strings.SplitSeq(path, "*") {
-		piece, err := url.PathUnescape(piece)
+		piece, err := unescapePath(piece)
 		if err != nil {
 			return nil, err
 		}
@@ -66,7 +101,7 @@ func isKnownMethod(method string) bool {
 }
 
 // decodePath undoes percent-encoding, and refuses a path that leaves its directory under any server's reading.
-// With strict it also refuses one whose segments servers disagree on.
+// With strict it also refuses one whose segments servers disagree on, in any way that readingsOf does not list.
 func decodePath(raw string, strict bool) (string, error) {
 	if !strings.HasPrefix(raw, "/") {
 		return "", errors.New("does not start with a slash")
@@ -74,26 +109,26 @@ func decodePath(raw string, strict bool) (string, error) {
 	if strings.Contains(raw, " ") { // HTTP/2 can carry one, and in HTTP/1 it would end the path
 		return "", errors.New("has a space that is not encoded")
 	}
-	path, err := url.PathUnescape(raw)
+	path, err := unescapePath(raw)
 	if err != nil {
 		return "", errors.New("has a malformed percent sign")
 	}
 	// Some servers turn full-width dots and slashes into plain ones.
-	plain := norm.NFKC.String(path)
+	plain := norm.NFKC.String(asSlash(path))
 	for segment := range strings.FieldsFuncSeq(plain, func(r rune) bool { return r == '/' || r == '\\' || r == ';' }) {
 		if strings.Trim(segment, ". ") == "" {
 			return "", errors.New("has a dot segment")
 		}
 	}
 	switch {
-	case strings.ContainsFunc(plain, unicode.IsControl):
+	case strings.ContainsFunc(plain, unicode.IsControl), strings.Contains(raw, "%00"), strings.Contains(raw, encodedSlash):
 		return "", errors.New("has a control character")
 	case !strict:
 	case !utf8.ValidString(path):
 		return "", errors.New("is not UTF-8")
-	case strings.Count(plain, "/") != strings.Count(raw, "/"):
-		return "", errors.New("has an encoded slash")
-	case strings.Contains(plain, "//"):
+	case strings.Count(plain, "/") != strings.Count(asSlash(path), "/"):
+		return "", errors.New("has a character that some servers take for a slash")
+	case strings.Contains(raw, "//"), strings.HasPrefix(plain, "//"): // at the start, what follows could be taken for a host
 		return "", errors.New("has a double slash")
 	case strings.ContainsAny(plain, `\;?#`):
 		return "", errors.New("has a backslash, semicolon, question mark or number sign")
@@ -101,6 +136,16 @@ func decodePath(raw string, strict bool) (string, error) {
 		return "", errors.New("is encoded twice")
 	}
 	return path, nil
+}
+
+// unescapePath decodes percent signs, and turns %2F into encodedSlash.
+func unescapePath(raw string) (string, error) {
+	return url.PathUnescape(strings.ReplaceAll(strings.ReplaceAll(raw, "%2F", encodedSlash), "%2f", encodedSlash))
+}
+
+// escapePath undoes unescapePath. It also encodes quotes and stars, which the shell and a rule would read otherwise.
+func escapePath(path string) string {
+	return strings.ReplaceAll((&url.URL{Path: path}).EscapedPath(), url.PathEscape(encodedSlash), "%2F")
 }
 
 func isStillEncoded(path string) bool {
@@ -119,28 +164,31 @@ func foldPath(path string) string {
 }
 
 // allows matches exactly what the rule says.
-func (p *requestPattern) allows(req Request, path string) bool {
+func (p *requestPattern) allows(req Request, path string, read reading) bool {
 	return p.tls == req.TLS &&
 		(p.methods == nil || slices.Contains(p.methods, req.Method)) &&
-		(p.pieces == nil || matchPieces(p.pieces, path, false))
+		(p.pieces == nil || matchPieces(read.each(p.pieces), read(path), false))
 }
 
 // denies also matches what a server may treat as the same request: either scheme, HEAD for GET, any case,
-// dots or spaces after a segment, and a final slash more or less. Its stars match at any depth.
+// dots or spaces after a segment, a final slash more or less, and %2F for a slash. Its stars match at any depth.
 func (p *requestPattern) denies(req Request, path string) bool {
 	if p.methods != nil && !slices.Contains(p.methods, req.Method) && (req.Method != "HEAD" || !slices.Contains(p.methods, "GET")) {
 		return false
 	}
-	if p.pieces == nil {
-		return true
-	}
+	return p.pieces == nil || slices.ContainsFunc([]reading{asPartOfName, asSlash, asMergedSlash}, func(read reading) bool {
+		return matchLoosely(read.each(p.pieces), read(path))
+	})
+}
+
+func matchLoosely(pieces []string, path string) bool {
 	path = strings.TrimSuffix(foldPath(path), "/")
 	segments := strings.Split(path, "/")
 	for i := range segments {
 		segments[i] = strings.TrimRight(segments[i], ". ")
 	}
 	trimmed := strings.Join(segments, "/")
-	return slices.ContainsFunc([]string{path, path + "/", trimmed, trimmed + "/"}, func(s string) bool { return matchPieces(p.pieces, s, true) })
+	return slices.ContainsFunc([]string{path, path + "/", trimmed, trimmed + "/"}, func(s string) bool { return matchPieces(pieces, s, true) })
 }
 
 // matchPieces matches a path against literal pieces with a star between each two.

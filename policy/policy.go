@@ -2,6 +2,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -36,7 +37,10 @@ func New(allow, deny []Rule, allowPrivate []netip.Prefix) (*Policy, error) {
 	}
 	p.allow = indexFor(allow)
 	for i, r := range slices.Concat(allow, deny) {
-		if r.rule == nil || r.deny != (i >= len(allow)) {
+		if r.rule == nil {
+			return nil, errors.New("a rule is the zero Rule; make allow rules with ParseAllow and deny rules with ParseDeny")
+		}
+		if r.deny != (i >= len(allow)) {
 			return nil, fmt.Errorf("rule %s is in the wrong list; make allow rules with ParseAllow and deny rules with ParseDeny", quoteInput(r.String()))
 		}
 		p.add(r.rule)

@@ -3,7 +3,6 @@ package policy
 import (
 	"fmt"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 )
@@ -69,7 +68,7 @@ func (p *Policy) DecideRequest(req Request) Decision {
 		return Decision{Reason: "HTTP rules cannot judge this method"}
 	}
 	denies := onPort(p.denyHTTP.matchDenies(d), d)
-	// Where no rule tells paths apart, the %2F of a package or project name is harmless.
+	// Where no rule tells paths apart, it does not matter how a server cuts one into segments.
 	hasPath := func(r *rule) bool { return r.request.pieces != nil }
 	path, err := decodePath(req.Path, slices.ContainsFunc(denies, hasPath) || slices.ContainsFunc(allows, hasPath))
 	if err != nil {
@@ -83,13 +82,18 @@ func (p *Policy) DecideRequest(req Request) Decision {
 	if allows == nil {
 		return decision
 	}
-	for _, r := range allows {
-		if r.request.allows(req, path) {
-			decision.Rule = r.text
-			return decision
+	reason := "no rule allows this method and path"
+	for n, read := range readingsOf(path) {
+		i := slices.IndexFunc(allows, func(r *rule) bool { return r.request.allows(req, path, read) })
+		if i < 0 {
+			return Decision{Reason: reason, Fix: requestFlag(req, d)}
+		}
+		if n == 0 {
+			decision.Rule = allows[i].text
+			reason = "a server may take its %2F for a slash, and no rule allows that path"
 		}
 	}
-	return Decision{Reason: "no rule allows this method and path", Fix: requestFlag(req, d)}
+	return decision
 }
 
 // requestFlag returns the flag that allows just this request, or "" if no rule could name it.
@@ -102,8 +106,7 @@ func requestFlag(req Request, d Dest) string {
 		d.Port = 0
 	}
 	path, err := decodePath(req.Path, true)
-	// EscapedPath encodes quotes and stars, which the shell and the rule would read otherwise.
-	rule := fmt.Sprintf("%s %s://%s%s", req.Method, scheme, d.hostPort(), (&url.URL{Path: path}).EscapedPath())
+	rule := fmt.Sprintf("%s %s://%s%s", req.Method, scheme, d.hostPort(), escapePath(path))
 	if err != nil || !isKnownMethod(req.Method) || len(rule) > maxRuleLength {
 		return ""
 	}

@@ -16,9 +16,34 @@ func TestHTTPRules(t *testing.T) {
 			[]string{"GET /v1/", "HEAD /v1/a/b", "GET /%761/a%20b", "GET /v1/a..b/.c", "GET /v1/caf%C3%A9", "GET /v1/100%25"},
 			[]string{
 				"POST /v1/a", "get /v1/a", "GET /v1", "GET /v10", "GET /V1/a", "GET /x/v1/a", "GET *", "GET v1/a",
-				"GET /v1/../admin", "GET /v1/./a", "GET /v1/..", "GET /v1/%2e%2E/admin", "GET /v1/..%2fadmin", "GET /v1/a%2Fb", `GET /v1/..\admin`,
+				"GET /v1/../admin", "GET /v1/./a", "GET /v1/..", "GET /v1/%2e%2E/admin", "GET /v1/..%2fadmin", `GET /v1/..\admin`,
 				"GET /v1/a%5cb", "GET /v1//a", "GET /v1/..;/admin", "GET /v1/a;b", "GET /v1/%252e%252e/admin", "GET /v1/%25u002e", "GET /v1/%u002e",
 				"GET /v1/%c0%ae%c0%ae/admin", "GET /v1/%ef%bc%8e%ef%bc%8e/admin", "GET /v1/a%ef%bc%8fb", "GET /v1/..%20/admin", "GET /v1/a%00", "GET /v1/%", "GET /v1/a#b", "GET /v1/a b",
+			},
+		},
+		{
+			"GET https://a.test/npm/*",
+			[]string{"GET /npm/@scope%2fpkg", "GET /npm/a%2Fb%2fc/d", "GET /npm/%2F/queue"},
+			[]string{
+				"GET /npm%2fa", "GET /%2fnpm/a", "GET /npm/..%2Fa", "GET /npm/a%2f..%2f..%2fb", "GET /npm/a%2f%2e%2e", "GET /npm/a%2f.%2fb",
+				"GET /npm/a%252fb", "GET /npm/a%25%32%66b", "GET /npm/a%%32fb", "GET /npm/a%2f%5cb", "GET /npm/a%00b", "GET /npm/a\x00b",
+			},
+		},
+		{
+			"https://a.test/p/grp%2Fproj/*; https://a.test/q/a/b",
+			[]string{"GET /p/grp%2Fproj/issues", "GET /p/grp%2fproj/files/a%2Fb"},
+			[]string{"GET /p/grp/proj/issues", "GET /p/grp%2Fproj%2Fx/issues", "GET /p/grp%2Fother/issues", "GET /p/grp%252Fproj/issues", "GET /q/a%2Fb"},
+		},
+		{"https://a.test/p/*/issues", nil, []string{"GET /p/a%2Fb/issues", "GET /p/a%2Fissues"}},
+		{"https://a.test/p/*/*/issues", nil, []string{"GET /p/a%2Fb/issues"}},
+		{"https://a.test/p/*/issues; https://a.test/p/*/*/issues", []string{"GET /p/a%2Fb/issues"}, []string{"GET /p/a%2Fb%2Fc/issues"}},
+		{"https://a.test/p/*%2F*/issues", []string{"GET /p/a%2Fb/issues"}, []string{"GET /p/a/b/issues", "GET /p/a%2Fb%2Fc/issues", "GET /p/a%2F/issues"}},
+		{
+			"a.test; deny DELETE https://a.test/admin/*; deny https://a.test/p/grp%2Fproj/*; deny https://a.test/a/b",
+			[]string{"GET /@scope%2fpkg", "DELETE /@scope%2fpkg", "GET /admin%2fx", "GET /p/grp%2Fother/x"},
+			[]string{
+				"DELETE /admin%2fx", "DELETE /admin%2F", "DELETE /%2fadmin/x", "DELETE /%2fhost/admin/x", "DELETE /admin.%2fx", "DELETE /x%2f..%2fadmin/x",
+				"GET /p/GRP%2fproj/x", "GET /p/grp/proj/x", "GET /p%2Fgrp%2Fproj", "GET /a%2f%2fb", "GET /a/%2fb", "GET /a/b%2f%2f", "GET /a%252fb",
 			},
 		},
 		{"https://a.test/exact", []string{"DELETE /exact"}, []string{"GET /exact/", "GET /exactly", "CONNECT /exact"}},
@@ -81,5 +106,16 @@ func TestParseRequest(t *testing.T) {
 		if _, err := ParseRequest(bad); err == nil {
 			t.Errorf("%q was accepted", bad)
 		}
+	}
+}
+
+func TestFixKeepsAnEncodedSlash(t *testing.T) {
+	req := Request{Name: "a.test", Port: 443, TLS: true, Method: "GET", Path: "/p/grp%2fproj/issues"}
+	got := policyOf(t, "https://a.test/p/*/issues").DecideRequest(req)
+	if got.Fix != "--allow 'GET https://a.test/p/grp%2Fproj/issues'" || !strings.Contains(got.Reason, "%2F for a slash") {
+		t.Fatalf("got %+v", got)
+	}
+	if fixed := policyOf(t, fixAsLine(got.Fix)).DecideRequest(req); !fixed.Allow {
+		t.Errorf("with the fix: %+v", fixed)
 	}
 }

@@ -19,7 +19,8 @@ const (
 	hostLocalhost                     // localhost
 )
 
-// Rule is one parsed --allow or --deny. The zero Rule is not valid.
+// Rule is one parsed --allow or --deny. The zero Rule names nothing: its methods
+// return zero values, and New refuses it.
 type Rule struct{ *rule }
 
 // rule is never modified once parsed, so long lists and the policies made from them share it.
@@ -50,7 +51,9 @@ func (r Rule) String() string {
 }
 
 // NeedsRelay reports whether only the relay can enforce the rule: it judges requests, or leads to the host's loopback.
-func (r Rule) NeedsRelay() bool { return r.request != nil || !r.deny && r.isLoopback() }
+func (r Rule) NeedsRelay() bool {
+	return r.rule != nil && (r.request != nil || !r.deny && r.isLoopback())
+}
 
 func (r *rule) isLoopback() bool {
 	return r.kind == hostLocalhost || r.kind == hostAddress && r.prefix.Addr().IsLoopback()

@@ -66,7 +66,7 @@ func FuzzRule(f *testing.F) {
 
 // FuzzPath holds every allowed path against a server that decodes and cleans as much as any does.
 func FuzzPath(f *testing.F) {
-	for _, seed := range []string{"/v1/a", "/v1/../x", "/v1/%2e%2e/x", "/v1/%252e", "/v1/KEY/", "/v1/a;b", `/v1/..\x`, "/it's/*", "/v1/%25%36b"} {
+	for _, seed := range []string{"/v1/a", "/v1/../x", "/v1/%2e%2e/x", "/v1/%252e", "/v1/KEY/", "/v1/a;b", `/v1/..\x`, "/it's/*", "/v1/%25%36b", "/v1/a%2fb", "/v1/%2fkey", "/x%2F%2500"} {
 		f.Add(seed)
 	}
 	const rules = "GET https://a.test/v1/*; deny https://a.test/v1/key"

@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"net/netip"
+	"reflect"
 	"strings"
 	"testing"
 )
@@ -135,7 +136,7 @@ func TestBadRulesNameTheValueAndTheFix(t *testing.T) {
 		"https://a.test/?q=1":         "query",
 		"https://a.test/x#y":          "query",
 		"https://a.test/v1/../x":      "dot segment",
-		"https://a.test/a%2Fb":        "encoded slash",
+		"https://a.test/a%252Fb":      "encoded twice",
 		"https://a.test/**":           "single stars",
 		"CONNECT https://a.test/*":    "HOST:PORT",
 		"GET,,HEAD https://a.test/x*": "GET,HEAD https://",
@@ -255,5 +256,19 @@ func BenchmarkDecide(b *testing.B) {
 				p.Decide(d)
 			}
 		})
+	}
+}
+
+func TestZeroRuleIsHarmlessAndRefused(t *testing.T) {
+	zero := reflect.ValueOf(Rule{})
+	for i := range zero.NumMethod() {
+		if got := zero.Method(i).Call(nil)[0]; !got.IsZero() {
+			t.Errorf("%s gives %v", zero.Type().Method(i).Name, got)
+		}
+	}
+	for _, lists := range [][2][]Rule{{{{}}, nil}, {nil, {{}}}} {
+		if _, err := New(lists[0], lists[1], nil); err == nil || !strings.Contains(err.Error(), "zero Rule") {
+			t.Errorf("New: %v", err)
+		}
 	}
 }

@@ -10,6 +10,9 @@ import (
 
 // Warnings says in what ways the rule is wider, or a deny rule narrower, than it looks.
 func (r Rule) Warnings() []string {
+	if r.rule == nil {
+		return nil
+	}
 	var all []string
 	warn := func(format string, args ...any) {
 		all = append(all, "rule "+quoteInput(r.text)+": "+fmt.Sprintf(format, args...))

@@ -56,7 +56,8 @@ func network() []mutation {
 func interception() []mutation {
 	const dir = "internal/intercept/"
 	return []mutation{
-		{"HTTP: method and path", "e2e TestHTTPRulesWithCurl", replace("policy/request.go", "r.request.allows(req, path)", "true")},
+		{"HTTP: method and path", "e2e TestHTTPRulesWithCurl", replace("policy/request.go", "r.request.allows(req, path, read)", "true")},
+		{"HTTP: every reading of an encoded slash", "policy TestHTTPRules", replace("policy/request.go", "range readingsOf(path)", "range readingsOf(path)[:1]")},
 		{"HTTP: Host matches the TLS name", "internal/intercept TestRequestsThatAreRefused", never(dir+"request.go", "!sameHost(r.Host, s.Host)")},
 		{"HTTP: the server's certificate", "internal/intercept TestSecretIsNotSentToAnUnverifiedServer",
 			replace(dir+"serve.go", "RootCAs: i.trust.roots()", "InsecureSkipVerify: true")},
