@@ -7,6 +7,7 @@
 package exec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -135,7 +136,7 @@ func (p *Process) Prepare(spec Spec) error {
 		return err
 	}
 	planned, err := layout.New(layout.Request{
-		Grants: spec.Grants, Workdir: p.config.Workdir, Args: p.config.Command, Programs: spec.Programs,
+		Grants: spec.Grants, Workdir: cmp.Or(p.config.Workdir, spec.Grants.ScratchDest), Args: p.config.Command, Programs: spec.Programs,
 		Env: p.config.Env, Extra: spec.Env, Files: spec.Files,
 		Protected: spec.Protected, Secret: spec.Secret, User: p.identity.User,
 	})

@@ -1,6 +1,7 @@
 package exec
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 
@@ -23,12 +24,13 @@ func Preview(cfg *policy.Config, granted *grants.Set) (toolchains []string, err 
 		}
 	}
 	request := layout.Request{
-		Grants: granted, Workdir: cfg.Workdir, Env: cfg.Env,
+		Grants: granted, Workdir: cmp.Or(cfg.Workdir, granted.ScratchDest), Env: cfg.Env,
 		Args: cfg.Command, Programs: cfg.Command[:min(1, len(cfg.Command))],
 	}
 	if _, err := os.Lstat(granted.Scratch); err != nil && granted.Scratch != "" {
 		// A run would create it, as empty as the sandbox's home.
-		if path, _ := granted.Resolve(cfg.Workdir); cfg.Workdir == "" || path.Real == granted.Scratch {
+		path, _ := granted.Resolve(cfg.Workdir)
+		if cfg.Workdir == "" || cfg.Workdir == cfg.ScratchDest || path.Real == granted.Scratch {
 			request.Workdir = layout.Home
 		}
 	}

@@ -23,6 +23,7 @@ type Config struct {
 	RO, Live, RW                  []Grant
 	Hide, Overlay                 []string
 	OverlaySave, Workdir, Scratch string
+	ScratchDest                   string // where Scratch appears inside, if not at its own path
 
 	Env           []string // NAME, or NAME=VALUE; a later entry wins
 	User, Seccomp string

@@ -71,8 +71,8 @@ func Settings() []Setting {
 			oneOf(func(c *Config) *string { return &c.OverlaySave }, pathCodec(""))},
 		{"workdir", "DIR", "start the command in this directory", files, single,
 			oneOf(func(c *Config) *string { return &c.Workdir }, pathCodec(""))},
-		{"scratch", "DIR", "create this host directory, make it writable and start there", files, single,
-			oneOf(func(c *Config) *string { return &c.Scratch }, pathCodec(""))},
+		{"scratch", "DIR[:DEST]", "create this host directory, make it writable and start there", files, single,
+			access{setScratch, getScratch}},
 
 		{"env", "NAME[=VALUE]", "pass a variable in, or set it", process, list,
 			listOf(func(c *Config) *[]string { return &c.Env }, textCodec(checkEnv))},

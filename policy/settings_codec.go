@@ -254,6 +254,24 @@ func formatGrant(g Grant, locate Locate) string {
 	return locate(g.Path) + ":" + g.Dest
 }
 
+func setScratch(c *Config, text string, locate Locate) (err error) {
+	grant := Grant{Path: locate(text)}
+	if strings.Contains(text, ":/") {
+		if grant, err = parseGrant(text, locate); err != nil {
+			return err
+		}
+	}
+	c.Scratch, c.ScratchDest = grant.Path, grant.Dest
+	return nil
+}
+
+func getScratch(c *Config, locate Locate) []string {
+	if c.Scratch == "" {
+		return nil
+	}
+	return []string{formatGrant(Grant{Path: c.Scratch, Dest: c.ScratchDest}, locate)}
+}
+
 func checkEnv(text string) error {
 	name, _, _ := strings.Cut(text, "=")
 	if name == "" || strings.ContainsAny(name, " \t\r\n,*") {

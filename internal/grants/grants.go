@@ -31,6 +31,8 @@ type Set struct {
 	ReadOnly, Writable, Overlay, Hidden []Grant
 	// Scratch is the scratch directory. If it exists, it is the first of Writable too.
 	Scratch string
+	// ScratchDest is where it appears inside, if it exists and was given a DEST.
+	ScratchDest string
 
 	writable []string
 }
@@ -83,7 +85,8 @@ func newSet(cfg *policy.Config, findScratch func(s *Set) (exists bool, err error
 		}
 	}
 	if scratchExists {
-		add(&s.Writable, s.ResolveToWrite, "--scratch", cfg.Scratch, "")
+		add(&s.Writable, s.ResolveToWrite, "--scratch", cfg.Scratch, cfg.ScratchDest)
+		s.ScratchDest = cfg.ScratchDest
 		if err == nil && s.Writable[0].Real != s.Scratch {
 			err = fmt.Errorf("--scratch %s: it was replaced meanwhile; try again", cfg.Scratch)
 		}
