@@ -106,6 +106,7 @@ func New(request Request) (Layout, error) {
 	}
 	p.Toolchains = slices.DeleteFunc(p.Toolchains, func(path string) bool { return len(p.views(path)) == 0 }) // hidden
 	p.explainAbsentArguments()
+	p.addDetours(needs.Detours)
 	return p.finish()
 }
 
@@ -172,6 +173,7 @@ func (p *planner) addToolchains(env variables) toolchain.Needs {
 		}
 	}
 	p.addLinks(needs.Links)
+	p.explainCoveredToolchain(needs.Paths)
 	return needs
 }
 

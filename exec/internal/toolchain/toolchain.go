@@ -40,6 +40,9 @@ type Host struct {
 type Needs struct {
 	Paths []string
 	Links []hostfs.Link
+	// Detours are the directories that a name enters only to leave again: /a in /a/../venv/bin/python.
+	// They must exist, and may be empty.
+	Detours []string
 	// Secrets are files under Paths that may hold credentials.
 	Secrets []string
 	Env     []string
@@ -90,6 +93,7 @@ func (f *finder) program(name string, named bool, depth int) {
 	}
 	f.Links = append(f.Links, path.Links...)
 	f.Paths = append(f.Paths, path.Real)
+	f.detours(name)
 	if named {
 		f.rustup(filepath.Dir(path.Real))
 	}
@@ -124,8 +128,24 @@ func (f *finder) binDir(dir string, depth int) bool {
 	}
 	if found {
 		f.Links = append(f.Links, path.Links...)
+		f.detours(dir)
 	}
 	return found
+}
+
+// detours adds the directory before each ".." in name. It does not look at the host: the name
+// may be from a planted #! line, whose author must not learn what exists there.
+func (f *finder) detours(name string) {
+	dir := f.Dir
+	if filepath.IsAbs(name) {
+		dir = "/"
+	}
+	for part := range strings.SplitSeq(name, "/") {
+		if part == ".." && filepath.IsAbs(dir) && dir != "/" {
+			f.Detours = append(f.Detours, dir)
+		}
+		dir = filepath.Join(dir, part)
+	}
 }
 
 func (f *finder) lookPath(name string) string {
