@@ -39,14 +39,15 @@ func delegated(mounts string) (cgroup, error) {
 		if !own.keptBySystemd() {
 			return own, nil
 		}
-		notOurs = fmt.Errorf("%s is not delegated", own.dir)
+		notOurs = notOffered(own.dir + " is not delegated")
 	}
 	// Beside v1 hierarchies a scope has no controller to offer.
 	if own.hybrid() {
 		return own, notOurs
 	}
 	if err := enterScope(); err != nil {
-		return own, fmt.Errorf("%w, and systemd gave no scope: %w", notOurs, err)
+		// Only systemd's answer tells whether a cgroup should have been had.
+		return own, fmt.Errorf("%s, and systemd gave no scope: %w", notOurs.Error(), err)
 	}
 	if own, err = ownV2(mounts); err != nil {
 		return own, err
@@ -84,7 +85,7 @@ func (c cgroup) enable(controller string) error {
 		return slices.Contains(strings.Fields(text), controller)
 	}
 	if !lists("cgroup.controllers") {
-		return fmt.Errorf("%s was not given it", c.dir)
+		return notOffered(c.dir + " was not given it")
 	}
 	// Only the machine's root cgroup, which has no type, may keep its processes.
 	if _, err := c.read("cgroup.type"); !errors.Is(err, fs.ErrNotExist) && !lists("cgroup.subtree_control") {

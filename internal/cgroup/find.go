@@ -1,8 +1,10 @@
 package cgroup
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +16,7 @@ import (
 // A finder decides where one run's groups go.
 type finder struct {
 	membership, mounts string // /proc/self/cgroup and /proc/self/mountinfo
+	err                error  // from reading them
 
 	askedV2 bool
 	v2      cgroup
@@ -21,10 +24,12 @@ type finder struct {
 }
 
 func newFinder() *finder {
-	// If either is unreadable, no hierarchy is found.
-	membership, _ := os.ReadFile("/proc/self/cgroup")
-	mounts, _ := os.ReadFile("/proc/self/mountinfo")
-	return &finder{membership: string(membership), mounts: string(mounts)}
+	membership, err := os.ReadFile("/proc/self/cgroup")
+	if errors.Is(err, fs.ErrNotExist) {
+		err = notOffered("this kernel has no cgroups")
+	}
+	mounts, mountsErr := os.ReadFile("/proc/self/mountinfo")
+	return &finder{membership: string(membership), mounts: string(mounts), err: cmp.Or(err, mountsErr)}
 }
 
 // parent returns the cgroup under which a new group gets the controller.
@@ -112,7 +117,7 @@ func ownV2(mounts string) (cgroup, error) {
 	}
 	own, ok := (&finder{membership: string(membership), mounts: mounts}).own("")
 	if !ok {
-		return cgroup{}, errors.New("no cgroup file system is mounted")
+		return cgroup{}, notOffered("no cgroup file system is mounted")
 	}
 	return own, nil
 }

@@ -4,8 +4,11 @@ package cgroup
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"slices"
+
+	"golang.org/x/sys/unix"
 )
 
 // The controllers that a Set can provide.
@@ -21,6 +24,18 @@ const (
 const Remedy = "run as root, or under `systemd-run --user --scope -p Delegate=yes` with that controller " +
 	"delegated; a container needs a writable /sys/fs/cgroup"
 
+// notOffered is an error that says why the host has no cgroup for this user.
+type notOffered string
+
+func (e notOffered) Error() string { return string(e) }
+
+// NotOffered tells an error of Group that comes from how the host is set up, and
+// so comes in every run, from one that means that something has gone wrong.
+func NotOffered(err error) bool {
+	_, marked := errors.AsType[notOffered](err)
+	return marked || errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS)
+}
+
 // A Set is one run's groups: one for v2, and one for each v1 hierarchy. The zero value is empty.
 type Set struct {
 	find   *finder
@@ -32,6 +47,9 @@ type Set struct {
 func (s *Set) Group(controller string) (*Group, error) {
 	if s.find == nil {
 		s.find = newFinder()
+	}
+	if s.find.err != nil {
+		return nil, s.find.err
 	}
 	parent, err := s.find.parent(controller)
 	if err != nil {

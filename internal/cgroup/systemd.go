@@ -38,7 +38,7 @@ func withSystemd(f func(context.Context, *systemd.Conn) error) (err error) {
 	}
 	// The manager's private socket serves where no bus is installed.
 	if _, err := os.Stat(private); err != nil {
-		return fmt.Errorf("no manager runs for uid %s", uid)
+		return notOffered("no manager runs for uid " + uid)
 	}
 	var errs []error
 	for _, socket := range []string{bus, private} {

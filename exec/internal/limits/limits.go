@@ -38,6 +38,7 @@ type Enforcer struct {
 	limits  Limits
 	rlimits []Rlimit
 	groups  cgroup.Set
+	notices []string
 
 	// The groups that enforce each limit; nil where the limit is unset or has no cgroup.
 	memory, cpuTime, pids *cgroup.Group
@@ -97,14 +98,20 @@ func (e *Enforcer) makeGroups() (err error) {
 		} else if l.HostRoot && l.PIDs > 0 {
 			return fmt.Errorf("--pids %d with --user 0 needs a cgroup with the pids controller (%w); choose another user, or %s",
 				l.PIDs, err, cgroup.Remedy)
+		} else if l.HostRoot {
+			e.noteFallback("nothing bounds the command's processes", err)
+		} else {
+			e.noteFallback("--pids holds, but a refused fork is not reported", err)
 		}
 	}
 	// Without their groups, these two fall to the watchdog.
 	if l.CPUTime > 0 {
 		e.cpuTime, err = e.groups.Group(cgroup.CPUAccounting)
+		e.noteFallback("--cpu-time is kept by a watchdog, which is weaker", err)
 	}
 	if l.Memory > 0 {
 		e.memory, err = e.groups.Group(cgroup.Memory)
+		e.noteFallback("--memory is kept by a watchdog, which is weaker", err)
 	}
 	// A busy moment must not leave the run with weaker limits than the host can give.
 	if errors.Is(err, cgroup.ErrNoAnswer) {
@@ -117,6 +124,16 @@ func (e *Enforcer) makeGroups() (err error) {
 	}
 	return nil
 }
+
+// noteFallback keeps a notice if err is a failure to make a cgroup on a host that has them.
+func (e *Enforcer) noteFallback(effect string, err error) {
+	if err != nil && !cgroup.NotOffered(err) {
+		e.notices = append(e.notices, fmt.Sprintf("%s, as a cgroup could not be made: %v", effect, err))
+	}
+}
+
+// Notices names the limits that are weaker than this host should be able to make them.
+func (e *Enforcer) Notices() []string { return e.notices }
 
 func (e *Enforcer) limitMemory() (err error) {
 	if e.swapUncounted, err = e.memory.LimitMemory(e.limits.Memory); err == nil {
