@@ -86,7 +86,7 @@ func TestUnreadInputStaysWithTheCaller(t *testing.T) {
 		b.Outside(source + " while read n; do " + run + "echo $n; done").Prints("1\n2\n3\n")
 		b.Outside(source + " { " + run + "sh -c 'read first'; cat; }").Prints("2\n3\n")
 	}
-	b.Outside("exec < lines; read first; " + run + "sh -c 'cat > /dev/null; printf 1234567 > /dev/stdin'; cat").Prints("2\n3\n")
+	b.Outside("exec < lines; read first; " + run + "sh -c 'cat > /dev/null; printf 1234567 > /dev/stdin'; cat").Prints("")
 	b.Outside("seq 300000 > big; cat big | " + run + "cat | cmp - big; " + run + "cat < big | cmp - big")
 	b.Outside(run + "yes | head -n 1").Prints("y\n").Silent()
 	b.Outside(run + "sh -c 'for i in 1 2 3; do echo o$i; echo e$i >&2; done' 2>&1").Prints("o1\ne1\no2\ne2\no3\ne3\n")

@@ -47,6 +47,8 @@ type Process struct {
 	pid             int
 	pidfd           *os.File
 	spawnErr        error
+	initStderr      *os.File
+	initStatus      unix.WaitStatus // set once reaped is closed
 
 	hints   []string
 	tmpSize int64
@@ -55,6 +57,8 @@ type Process struct {
 	files []*os.File
 
 	started, ended, suspending atomic.Bool
+	// lateSignal is the first that asked for an end when only output was left.
+	lateSignal atomic.Int32
 	// abandon is closed when the run's output is no longer waited for.
 	abandon   chan struct{}
 	abandoned sync.Once
@@ -148,7 +152,7 @@ func (p *Process) Prepare(spec Spec) error {
 			return fmt.Errorf("--overlay-save %s: %w", name, err)
 		}
 	}
-	for _, notice := range planned.Notices {
+	for _, notice := range slices.Concat(planned.Notices, p.limits.Notices()) {
 		spec.Notice(notice)
 	}
 	p.hints, p.tmpSize = planned.Hints, tmpSize(p.config)
@@ -165,7 +169,7 @@ func (p *Process) Prepare(spec Spec) error {
 	defer p.streams.CloseEnds()
 	defer p.limits.Sweep() // while init starts
 	// If init has failed already, Ready says why.
-	if err := p.control.Send(setup, slices.Concat(trees, p.limits.JoinFiles(), p.streams.Ends)...); !errors.Is(err, unix.EPIPE) {
+	if err := p.control.Send(setup, slices.Concat(trees, p.limits.JoinFiles(), p.streams.Ends)...); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
 		return err
 	}
 	return nil
@@ -178,7 +182,7 @@ func (p *Process) Ready() (err error) {
 	}
 	var report pid1.Report
 	if p.files, err = p.control.Receive(&report); err != nil {
-		return fmt.Errorf("the sandbox's init ended during set-up: %w", err)
+		return p.explainEarlyEnd(err)
 	}
 	if report.Err != nil {
 		return report.Err

@@ -1,6 +1,7 @@
 package exec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -25,15 +26,24 @@ type Hit = limits.Hit
 // An Exit is how a command ended.
 type Exit struct {
 	Code int
+	// Signal is the one that killed the command, if any did. Typed is set if its
+	// key was typed on the caller's terminal, and reached only the command's.
+	Signal syscall.Signal
+	Typed  bool
 	// Message says why the command could not be run, with code 126 or 127.
 	Message string
 	// Hints name what the sandbox withheld, for when the command has failed.
 	Hints   []string
 	Hits    []Hit
 	Changes []Change
-	// Abandoned is set if output was dropped after Kill, because its reader had stalled.
+	// Abandoned is set if output was dropped after Kill, because its reader had
+	// stalled. Code is then never 0.
 	Abandoned bool
 }
+
+// OnStreamClosed has closed called with 0, 1 or 2 when the command is done with
+// that stream, and runs on. It must be called before Start.
+func (p *Process) OnStreamClosed(closed func(stream int)) { p.streams.Closed = closed }
 
 // Start runs the command, after writing files in the sandbox's private directories.
 func (p *Process) Start(args []string, files map[string][]byte) error {
@@ -67,7 +77,7 @@ func (p *Process) Wait() (Exit, error) {
 	p.ended.Store(true)
 	close(ended)
 
-	exit := Exit{Code: last.Code, Message: last.Message, Hints: p.hints, Hits: p.limits.Hits()}
+	exit := Exit{Code: last.Code, Signal: last.Signal, Message: last.Message, Hints: p.hints, Hits: p.limits.Hits()}
 	if len(exit.Hits) > 0 && exit.Hits[0].Fatal {
 		exit.Code = exitcode.Signalled(unix.SIGKILL)
 	}
@@ -80,6 +90,12 @@ func (p *Process) Wait() (Exit, error) {
 	}
 	var outputErr error
 	exit.Abandoned, outputErr = p.streams.Finish(p.abandon)
+	if exit.Abandoned && exit.Code == 0 {
+		// Without the sandbox's pipe, the command would still have been writing when the signal came.
+		exit.Signal = cmp.Or(syscall.Signal(p.lateSignal.Load()), unix.SIGKILL)
+		exit.Code = exitcode.Signalled(exit.Signal)
+	}
+	exit.Typed = p.streams.Console.Typed(exit.Signal)
 	return exit, errors.Join(err, outputErr, p.review.save(last.Changes, p.files[pid1.FilePrivate], p.tmpSize))
 }
 
@@ -139,7 +155,8 @@ func (p *Process) Signal(signal syscall.Signal) {
 		p.Kill()
 	case console != nil && (signal == unix.SIGWINCH || signal == unix.SIGCONT):
 		console.Refresh()
-	case p.ended.Load() && (signal == unix.SIGINT || signal == unix.SIGTERM || signal == unix.SIGHUP):
+	case p.ended.Load() && (signal == unix.SIGINT || signal == unix.SIGTERM || signal == unix.SIGHUP || signal == unix.SIGQUIT):
+		p.lateSignal.CompareAndSwap(0, int32(signal))
 		p.Kill()
 	case signal == unix.SIGTSTP:
 		p.suspending.Store(true)
@@ -188,5 +205,6 @@ func (p *Process) Close() error {
 	if !orphansAreReaped() {
 		<-p.reaped
 	}
+	p.passOnInitStderr()
 	return err
 }

@@ -25,7 +25,9 @@ const self = "/proc/self/exe"
 // The command makes its own cgroup namespace, once it is in its cgroup.
 const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 
-// A program that imports this package becomes init here, before its own main.
+// A program that imports this package becomes init here: before its own main, and
+// before the initialisers of each package that imports this one. Go may run those of
+// other packages earlier, and has no way to prevent that.
 func init() { pid1.Main() }
 
 // runInit starts init with the given descriptors, and reaps it. Pdeathsig fires
@@ -38,7 +40,7 @@ func (p *Process) runInit(ends []*os.File, running chan<- struct{}) {
 	wire.CloseAll(ends)
 	close(p.spawned)
 	for p.spawnErr == nil {
-		if _, err := unix.Wait4(p.pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
+		if _, err := unix.Wait4(p.pid, &p.initStatus, 0, nil); !errors.Is(err, unix.EINTR) {
 			return
 		}
 	}
@@ -58,11 +60,14 @@ func (p *Process) spawnInit(ends []*os.File) error {
 		return err
 	}
 	defer null.Close()
+	if p.initStderr, err = newInitStderr(); err != nil {
+		return err
+	}
 	pidfd := -1
 	attr := &syscall.ProcAttr{
 		// Init has no signal handlers to be preempted by.
 		Env:   []string{"GOMAXPROCS=2", "GODEBUG=asyncpreemptoff=1"},
-		Files: []uintptr{null.Fd(), null.Fd(), uintptr(unix.Stderr), ends[0].Fd(), ends[1].Fd()},
+		Files: []uintptr{null.Fd(), null.Fd(), p.initStderr.Fd(), ends[0].Fd(), ends[1].Fd()},
 		Sys: &syscall.SysProcAttr{
 			Cloneflags:  namespaces,
 			UidMappings: []syscall.SysProcIDMap{{HostID: p.identity.UID, Size: 1}},

@@ -18,7 +18,7 @@ type Command struct {
 	// Files are written first. Their paths must lie in the sandbox's private
 	// directories: /tmp, /dev/shm or /home/sandbox.
 	Files map[string][]byte
-	// Timeout applies if it is shorter than the policy's.
+	// Timeout applies if it is shorter than the policy's. Zero is unset.
 	Timeout time.Duration
 }
 
@@ -27,6 +27,12 @@ type Result struct {
 	// ExitCode is the command's own, or 128+N for signal N, 124 for a timeout, 125
 	// if the sandbox failed, 126 if it is not executable and 127 if it is not found.
 	ExitCode int
+	// Signal is N if ExitCode is 128+N because that signal killed the command. It
+	// is 0 if the command exited, even with such a status.
+	Signal syscall.Signal
+	// SignalTyped is set if Signal's key, such as Ctrl-C, was typed while the
+	// terminal was in raw mode. No process outside the sandbox has then got the signal.
+	SignalTyped bool
 	// Limit is the flag, without dashes, of the limit that ended the run.
 	Limit string
 	// Blocked lists the refused destinations.
@@ -38,6 +44,9 @@ type Result struct {
 func (s *Sandbox) Start(command Command) error {
 	if len(command.Args) == 0 {
 		return errors.New("no command to run; put one after --, or set command in the policy file")
+	}
+	if command.Timeout < 0 {
+		return fmt.Errorf("the command's timeout is negative (%v); give one above zero, or zero for the policy's", command.Timeout)
 	}
 	if s.started.Swap(true) {
 		return errors.New("a sandbox runs one command, once")
@@ -125,6 +134,9 @@ func (s *Sandbox) finish(exit exec.Exit, err error) {
 	s.result.Blocked = s.recorder.Blocked()
 	if s.err = errors.Join(err, s.recorder.Close()); s.err != nil {
 		s.result.ExitCode = exitcode.Failed
+	}
+	if exit.Signal != 0 && s.result.ExitCode == exitcode.Signalled(exit.Signal) {
+		s.result.Signal, s.result.SignalTyped = exit.Signal, exit.Typed
 	}
 }
 

@@ -12,7 +12,10 @@
 //	result, err := box.Wait()
 //
 // The sandbox's init is the calling program, started again. It takes over during
-// package initialisation, so the program's main needs no change.
+// package initialisation, so the program's main needs no change. Go may run the
+// initialisers of other packages first: outside the sandbox's root, with no
+// environment and no arguments. To keep a package's initialisers from running there,
+// have it import this one, if only as _. Those of package main never do.
 //
 // Under sudo, New makes the whole process act as the invoker.
 package sandbox
@@ -50,6 +53,10 @@ type Options struct {
 	// The command's standard streams. Nil is /dev/null. The command gets copies
 	// of the bytes, never these descriptors, and the sandbox does not close them.
 	Stdin, Stdout, Stderr *os.File
+	// StreamClosed is called with 0, 1 or 2 if that stream is a pipe or a socket,
+	// and the command is done with it but runs on. The process at the far end gets
+	// its end of file, or EPIPE, only once the caller has closed its own file too.
+	StreamClosed func(stream int)
 	// Programs are those whose toolchains are shown. The default is the policy's
 	// command. One that does not exist is ignored.
 	Programs []string
@@ -97,6 +104,7 @@ func New(cfg *policy.Config, opts Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
+	process.OnStreamClosed(opts.StreamClosed)
 	s := &Sandbox{config: cfg, options: opts, process: process, done: make(chan struct{})}
 	if err = s.prepare(); err == nil {
 		err = withRemedy(s.connect())

@@ -32,6 +32,7 @@ private addresses stay refused. The other flags are kept in the policy.`,
 	flags := addPolicyFlags(cmd)
 	output := cmd.Flags().StringArrayP("output", "o", nil, "write the policy to this `FILE` (- for stdout); an old one becomes FILE.bak")
 	cmd.RunE = func(_ *cobra.Command, command []string) error {
+		signals := newSignalRelay()
 		if len(*output) != 1 || (*output)[0] == "" || strings.HasPrefix((*output)[0], "--") {
 			return errors.New("learn needs one file to write; give --output FILE once")
 		}
@@ -48,12 +49,12 @@ private addresses stay refused. The other flags are kept in the policy.`,
 		if len(command) > 0 {
 			kept.Command = nil // its arguments may hold secrets
 		}
-		return runLearn(cfg, &kept, (*output)[0])
+		return runLearn(cfg, &kept, (*output)[0], signals)
 	}
 	return cmd
 }
 
-func runLearn(cfg, kept *policy.Config, name string) error {
+func runLearn(cfg, kept *policy.Config, name string, signals *signalRelay) error {
 	var out *learn.Output
 	var outDir string
 	if name != "-" && name != "/dev/stdout" {
@@ -78,7 +79,7 @@ func runLearn(cfg, kept *policy.Config, name string) error {
 
 	say("learning: the network is open, so the command can reach any named or public host; files stay sandboxed")
 	var learner learn.Learner
-	result, err := runSandbox(cfg, sandbox.Options{Learn: true, Observe: learner.Observe}, nil, nil)
+	result, err := runSandbox(cfg, sandbox.Options{Learn: true, Observe: learner.Observe}, signals, nil, nil)
 	if err != nil {
 		return err
 	}
@@ -90,15 +91,15 @@ func runLearn(cfg, kept *policy.Config, name string) error {
 	if err != nil {
 		return err
 	}
-	if exitcode.NotStarted(result.ExitCode) && learnt.Learnt+learnt.Refused == 0 {
+	if signals.cameEarly || exitcode.NotStarted(result.ExitCode) && learnt.Learnt+learnt.Refused == 0 {
 		say("the command did not run, so no policy was written")
-		return exitStatus(result.ExitCode)
+		return signals.ending(result)
 	}
 	if err := saveLearnt(out, name, learnt.TOML(locate), policyPerm(kept)); err != nil {
 		return err
 	}
 	reportLearnt(learnt, name, result.ExitCode)
-	return exitStatus(result.ExitCode)
+	return signals.ending(result)
 }
 
 // resolveOutput refuses a link that an earlier run, or a cloned repository, could have planted.

@@ -26,6 +26,9 @@ func main() {
 	if err == nil {
 		err = execute(os.Args[1:])
 	}
+	if fatal, ok := errors.AsType[fatalSignal](err); ok {
+		fatal.die()
+	}
 	var status exitStatus
 	if err != nil && !errors.As(err, &status) {
 		sayError(err)

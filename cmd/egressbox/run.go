@@ -3,10 +3,7 @@ package main
 import (
 	"errors"
 	"os"
-	"os/signal"
-	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -19,18 +16,12 @@ import (
 // maxChangesShown keeps a build's thousands of files off the terminal.
 const maxChangesShown = 200
 
-// The command gets these signals in egressbox's place. One of the first kind
-// that comes before it has started keeps it from starting.
-var (
-	endingSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
-	otherSignals  = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGCONT}
-)
-
 func newRunCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "run [flags] -- COMMAND...", Short: "run a command in a sandbox (the default)"}
 	flags := addPolicyFlags(cmd)
 	resultFD := cmd.Flags().Int("result-fd", -1, "write the result as JSON to descriptor `N`; the run ends if its reader does")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		signals := newSignalRelay()
 		report, err := openResult(*resultFD)
 		if err != nil {
 			return err
@@ -46,13 +37,13 @@ func newRunCommand() *cobra.Command {
 		pauseCollector()
 		cfg, err := load()
 		if err == nil {
-			result, err = runSandbox(cfg, sandbox.Options{}, load, report)
+			result, err = runSandbox(cfg, sandbox.Options{}, signals, load, report)
 		}
 		report.write(result, err)
 		if err != nil {
 			return err
 		}
-		return exitStatus(result.ExitCode)
+		return signals.ending(result)
 	}
 	return cmd
 }
@@ -70,23 +61,14 @@ func takeStagedEnv(cfg *policy.Config) {
 
 // runSandbox runs cfg's command on this process's streams, and passes signals on
 // to it. load reads the policy again for a reload. It may be nil, and so may report.
-func runSandbox(cfg *policy.Config, opts sandbox.Options, load func() (*policy.Config, error), report *resultFile) (sandbox.Result, error) {
+func runSandbox(cfg *policy.Config, opts sandbox.Options, signals *signalRelay, load func() (*policy.Config, error), report *resultFile) (sandbox.Result, error) {
 	if len(cfg.Command) == 0 {
 		return sandbox.Result{}, errors.New("no command to run; put one after --, or set command in the policy file")
 	}
 	opts.Stdin, opts.Stdout, opts.Stderr = os.Stdin, os.Stdout, os.Stderr
 	opts.Notify = func(line string) { say("%s", line) }
-	signals, caught := make(chan os.Signal, 64), make(chan struct{})
-	go func() {
-		defer close(caught)
-		// A closed stderr must not end the run before its command.
-		signal.Ignore(syscall.SIGPIPE)
-		for _, s := range slices.Concat(endingSignals, otherSignals) {
-			if !signal.Ignored(s) { // as under nohup
-				signal.Notify(signals, s)
-			}
-		}
-	}()
+	opts.StreamClosed = streamReleaser(cfg, opts.Learn)
+	signals.catch()
 	live, err := openLiveRun(cfg, load)
 	if err != nil {
 		return sandbox.Result{}, err
@@ -96,19 +78,13 @@ func runSandbox(cfg *policy.Config, opts sandbox.Options, load func() (*policy.C
 	if err != nil {
 		return sandbox.Result{}, err
 	}
-	for <-caught; len(signals) > 0; {
-		if s := <-signals; slices.Contains(endingSignals, s) {
-			return sandbox.Result{ExitCode: exitcode.Signalled(s.(syscall.Signal))}, box.Close()
-		}
+	if s := signals.early(); s != 0 {
+		return live.reportable(sandbox.Result{ExitCode: exitcode.Signalled(s), Signal: s}), box.Close()
 	}
 	if err := box.Start(sandbox.Command{Args: cfg.Command}); err != nil {
 		return sandbox.Result{}, errors.Join(err, box.Close())
 	}
-	go func() {
-		for s := range signals {
-			box.Signal(s.(syscall.Signal))
-		}
-	}()
+	go signals.passTo(box)
 	live.begin(box)
 	footprint.TrimSoon()
 	report.endWithReader(box)
@@ -120,7 +96,16 @@ func runSandbox(cfg *policy.Config, opts sandbox.Options, load func() (*policy.C
 	if len(cfg.Overlay) > 0 && !cfg.Quiet {
 		showChanges(result.Changes)
 	}
-	return result, err
+	return live.reportable(result), err
+}
+
+// reportable keeps egressbox from dying of a signal under systemd. That would
+// count as a clean end, and a unit that should be restarted would stay down.
+func (r *liveRun) reportable(result sandbox.Result) sandbox.Result {
+	if r.manager != "" {
+		result.Signal, result.SignalTyped = 0, false
+	}
+	return result
 }
 
 func showChanges(changes []sandbox.Change) {

@@ -40,10 +40,9 @@ func Main() {
 	if len(os.Args) != 2 || os.Args[0] != Name || os.Getpid() != 1 {
 		return
 	}
+	_, _ = unix.Write(unix.Stderr, []byte(Greeting))
 	p := &process{control: wire.New(os.NewFile(controlFD, "control"))}
 	exit, err := p.run()
-	// Init has the caller's stderr, for a crash. Whoever reads that to its end must not wait for init's slow exit.
-	_ = unix.Dup3(unix.Stdout, unix.Stderr, 0)
 	if p.control.Send(Report{Exit: exit, Err: wire.NewError(err)}) != nil || err != nil {
 		os.Exit(1)
 	}
@@ -85,7 +84,7 @@ func (p *process) run() (*Exit, error) {
 	}
 	exit, err := p.wait(p.command.PID)
 	if notRun {
-		exit.Code, exit.Message = failed.status(), failed.Error()
+		exit.Code, exit.Signal, exit.Message = failed.status(), 0, failed.Error()
 	}
 	return exit, err
 }
@@ -179,7 +178,7 @@ func (p *process) wait(command int) (*Exit, error) {
 		default:
 			exit.Code, command = status.ExitStatus(), 0
 			if status.Signaled() {
-				exit.Code = exitcode.Signalled(status.Signal())
+				exit.Code, exit.Signal = exitcode.Signalled(status.Signal()), status.Signal()
 			}
 			// No fork can slip past this: the kernel holds the task list meanwhile.
 			_ = unix.Kill(-1, unix.SIGKILL)

@@ -29,6 +29,10 @@ import (
 // Name is init's argv[0]. Its one argument is the policy.NetMode, as a number.
 const Name = "egressbox-init"
 
+// Greeting is what init writes to its stderr on taking over. Text before it is
+// from the package initialisers of the program that uses package sandbox.
+const Greeting = "\x00" + Name + "\x00"
+
 // The descriptors that init starts with, after the standard three.
 const (
 	controlFD = 3 + iota
@@ -93,6 +97,8 @@ type Report struct {
 // Exit says how the command ended. No process of its tree is left.
 type Exit struct {
 	Code int
+	// Signal is the one that killed the command, if any did.
+	Signal syscall.Signal
 	// Message says why the command could not be run, with code 126 or 127.
 	Message string
 	// TmpFull is set if the private tmpfs had no room left.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -33,7 +34,9 @@ type Console struct {
 	// saved is the mode to restore. It is set while the terminal is raw.
 	saved     *unix.Termios
 	suspendAt time.Time
-	finished  bool
+	// typed holds the signals whose keys were passed to the command's terminal.
+	typed    map[syscall.Signal]bool
+	finished bool
 }
 
 func (c *Console) screen() *os.File  { return cmp.Or(c.files[1], c.files[2], c.files[0]) }
@@ -155,10 +158,47 @@ func (c *Console) feed(stop int) {
 			c.suspendAt = time.Now()
 			c.mu.Unlock()
 		}
+		c.noteSignalKeys(keys[:n], mode)
 		if _, err := c.master.Write(keys[:n]); err != nil {
 			return
 		}
 	}
+}
+
+// noteSignalKeys remembers Ctrl-C and Ctrl-\, if they would have signalled the
+// caller's job but for raw mode. mode is the caller's: the command must not choose the keys.
+func (c *Console) noteSignalKeys(keys []byte, mode *unix.Termios) {
+	for signal, key := range map[syscall.Signal]byte{unix.SIGINT: mode.Cc[unix.VINTR], unix.SIGQUIT: mode.Cc[unix.VQUIT]} {
+		if key == 0 || bytes.IndexByte(keys, key) < 0 {
+			continue
+		}
+		group, err := unix.IoctlGetUint32(c.fd(), unix.TIOCGPGRP)
+		if err == nil && int(group) == unix.Getpgrp() && c.commandTakesSignalKeys() {
+			c.mu.Lock()
+			c.typed[signal] = true
+			c.mu.Unlock()
+		}
+	}
+}
+
+func (c *Console) commandTakesSignalKeys() (takes bool) {
+	if raw, err := c.master.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			mode, err := unix.IoctlGetTermios(int(fd), unix.TCGETS)
+			takes = err == nil && mode.Lflag&unix.ISIG != 0
+		})
+	}
+	return takes
+}
+
+// Typed reports whether the key for signal was typed, and reached only the command.
+func (c *Console) Typed(signal syscall.Signal) bool {
+	if c == nil {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.typed[signal]
 }
 
 // keyboardMode returns the terminal's mode if its input is this run's to read.

@@ -1,120 +1,191 @@
 package stdio
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
+// The kernel does not tell of every read, by the command or by another reader of
+// the caller's input. So lent bytes are looked at again: soon, and then less and less often.
 const (
-	bufferSize = 64 << 10
-	// lentPages is how much of a pipe is lent before the command counts as its reader.
-	lentPages = 16
+	firstLook = 20 * time.Microsecond
+	lastLook  = 20 * time.Millisecond
 )
 
-// feed copies the caller's input to the command's pipe until stop is readable.
-// What the command leaves unread stays with the caller where that is possible,
-// so that a `while read` loop around egressbox keeps its lines.
-// It returns an error if a file could not be read to its end.
+var (
+	errShared = errors.New("another process read from it at the same time, so bytes may have been repeated or lost; " +
+		"give each reader its own input, or this one </dev/null")
+	errCannotLend = errors.New("the input cannot be looked at without using it up")
+)
+
+// An input passes the caller's input to the command's pipe.
+//
+// Nothing tells whether the command wants any. So the bytes are only lent: the
+// pipe gets a copy, and they are taken from the caller once the command has read
+// them. A `while read` loop around egressbox so keeps its lines.
+type input struct {
+	from, to, stop int
+	mode           fs.FileMode
+
+	source source
+	// messages is set for a socket from which only a whole message can be taken.
+	messages bool
+	// lent is in the command's pipe, or was, and is still in the source.
+	lent []byte
+}
+
+// feed passes input on until it ends, the command closes its pipe, or stop is
+// readable. It returns an error if the command did not get the right bytes.
 func feed(from *os.File, mode fs.FileMode, to *os.File, stop int) error {
 	defer to.Close()
-	source, sink := int(from.Fd()), int(to.Fd())
-	if mode&fs.ModeNamedPipe != 0 && !lend(source, sink, stop) {
+	in := &input{from: int(from.Fd()), to: int(to.Fd()), stop: stop, mode: mode}
+	if !in.awaitSource() {
 		return nil
 	}
-	var buffer, pending []byte
-	taken := 0
-	if mode.IsRegular() {
-		// The write end is closed at the end of the file; a read end counts what is left.
-		kept, err := unix.Open("/proc/self/fd/"+strconv.Itoa(sink), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-		if err == nil {
-			defer func() {
-				_ = to.Close()
-				ready(-1, 0, stop)
-				// The command can write to its own pipe, so the count is not to be trusted.
-				_, _ = from.Seek(-int64(min(taken, len(pending)+unread(kept))), io.SeekCurrent)
-				_ = unix.Close(kept)
-			}()
+	switch {
+	case isFile(mode):
+		in.source = &fileSource{fd: in.from, buffer: make([]byte, bufferSize)}
+	case mode.Type() == fs.ModeSocket:
+		in.source, in.messages = socketSource(in.from), !isStreamSocket(in.from)
+	case mode.Type() == fs.ModeNamedPipe:
+		var through [2]int
+		if err := unix.Pipe2(through[:], unix.O_CLOEXEC); err != nil {
+			return err
 		}
+		defer unix.Close(through[0])
+		defer unix.Close(through[1])
+		in.source = pipeSource(in.from, through)
+	default:
+		return in.copy()
 	}
-	for len(pending) == 0 && ready(source, unix.POLLIN, stop) {
-		if buffer == nil {
-			buffer = make([]byte, bufferSize)
-		}
-		n, err := unix.Read(source, buffer)
-		if n <= 0 && !again(err) {
-			// Sockets and terminals end in errors, and EBADF is how a caller gives no input.
-			if mode.IsRegular() && !errors.Is(err, unix.EBADF) {
+	switch err := in.lend(); {
+	case errors.Is(err, errCannotLend):
+		return in.copy()
+	case errors.Is(err, errMoved):
+		return cmp.Or(in.copy(), errShared)
+	default:
+		return err
+	}
+}
+
+// lend returns errMoved if the command has read bytes that another process read too.
+func (in *input) lend() error {
+	for patience := firstLook; ; patience = min(2*patience, lastLook) {
+		more, err := in.source.look(in.lent)
+		switch {
+		case errors.Is(err, errMoved):
+			if err := in.withdraw(); err != nil {
 				return err
 			}
+		case errors.Is(err, io.EOF):
 			return nil
+		case err == nil:
+			if in.offer(more) {
+				patience = firstLook
+			}
+		case again(err) || len(in.lent) > 0: // a lasting error comes again
+		case in.mode.Type() == fs.ModeSocket:
+			return nil // a socket may end in an error
+		default:
+			// A container's filter may refuse tee, and some of the kernel's files have no offset.
+			return errCannotLend
 		}
-		taken += max(n, 0)
-		pending = writeAll(sink, buffer[:max(n, 0)], stop)
+		open := in.awaitCommand(patience)
+		if err := in.settle(!open); err != nil || !open {
+			return err
+		}
 	}
+}
+
+// offer lends more bytes, and reports whether the pipe took any.
+func (in *input) offer(more []byte) bool {
+	if len(more) == 0 {
+		return false
+	}
+	resize(in.to, bufferSize)
+	n, _ := unix.Write(in.to, more) // if the pipe is closed, awaitCommand finds out
+	in.lent = append(in.lent, more[:max(n, 0)]...)
+	return n > 0
+}
+
+// awaitCommand waits until there may be something to do. It reports false if
+// the command has ended or closed its pipe.
+func (in *input) awaitCommand(patience time.Duration) bool {
+	if len(in.lent) == 0 {
+		return in.awaitSource()
+	}
+	// A read wakes a writer only if the pipe was full, so make it as small as will do.
+	left := unread(in.to)
+	resize(in.to, max(left, 1))
+	fds := []unix.PollFd{on(in.stop, unix.POLLIN), on(in.to, unix.POLLOUT)}
+	if await(fds, 0) {
+		fds[1].Events = 0
+		if left == 0 || unread(in.to) < left {
+			patience = 0
+		}
+	}
+	await(fds, patience)
+	return fds[0].Revents == 0 && fds[1].Revents&unix.POLLERR == 0
+}
+
+// awaitSource waits for input. It reports false if the command has ended or closed its pipe.
+func (in *input) awaitSource() bool {
+	fds := []unix.PollFd{on(in.stop, unix.POLLIN), on(in.to, 0), on(in.from, unix.POLLIN)}
+	await(fds, forever)
+	return fds[0].Revents == 0 && fds[1].Revents == 0
+}
+
+// settle takes from the source what the command has read. The command can write
+// to its own pipe, but that only makes it seem to have read less.
+func (in *input) settle(last bool) error {
+	read := len(in.lent) - unread(in.to)
+	if read <= 0 || in.messages && read < len(in.lent) && !last {
+		return nil
+	}
+	err := in.source.take(in.lent[:read])
+	in.lent = in.lent[:copy(in.lent, in.lent[read:])]
+	return err
+}
+
+// withdraw empties the command's pipe of bytes that have gone to another reader.
+// It returns errMoved if it came too late.
+func (in *input) withdraw() error {
+	// A read end that stayed open would hide that the command has closed its own.
+	pipe, err := unix.Open("/proc/self/fd/"+strconv.Itoa(in.to), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(pipe)
+	if n, _ := unix.Read(pipe, in.lent); n < len(in.lent) {
+		return errMoved
+	}
+	in.lent = in.lent[:0]
 	return nil
 }
 
-// lend shows the command the start of a pipe a page at a time, and takes from
-// the source only what it has read. It reports whether there may be more.
-func lend(source, sink, stop int) bool {
-	page := os.Getpagesize()
-	// A pipe of one page is writable exactly when it is empty.
-	if _, err := unix.FcntlInt(uintptr(sink), unix.F_SETPIPE_SZ, page); err != nil {
-		return true
-	}
-	taken := make([]byte, page)
-	for range lentPages {
-		if !ready(source, unix.POLLIN, stop) {
-			return false
+// copy is for input that cannot be lent. It reads ahead of the command.
+func (in *input) copy() error {
+	resize(in.to, bufferSize)
+	buffer := make([]byte, bufferSize)
+	for in.awaitSource() {
+		n, err := unix.Read(in.from, buffer)
+		if again(err) {
+			continue
 		}
-		lent, err := unix.Tee(source, sink, page, unix.SPLICE_F_NONBLOCK)
-		if lent <= 0 && !again(err) {
-			return err != nil && !errors.Is(err, unix.EPIPE) // where tee is refused, a copy still works
+		// Terminals end in errors, and EBADF is how a caller gives no input.
+		if err != nil && isFile(in.mode) && !errors.Is(err, unix.EBADF) {
+			return err
 		}
-		more := ready(sink, unix.POLLOUT, stop)
-		left := unread(sink)
-		if read := int(lent) - left; read > 0 && unread(source) > 0 {
-			_, _ = unix.Read(source, taken[:read])
-		}
-		if !more || left > 0 {
-			return false
-		}
-	}
-	_, _ = unix.FcntlInt(uintptr(sink), unix.F_SETPIPE_SZ, bufferSize)
-	return true
-}
-
-// writeAll writes to a non-blocking descriptor, and returns what it could not.
-func writeAll(fd int, data []byte, stop int) []byte {
-	for len(data) > 0 {
-		n, err := unix.Write(fd, data)
-		if err != nil && (!again(err) || !ready(fd, unix.POLLOUT, stop)) {
+		if n <= 0 || writeAll(in.to, buffer[:n], in.stop) != nil {
 			break
 		}
-		data = data[max(n, 0):]
 	}
-	return data
-}
-
-// ready waits for an event on fd, and reports false if stop came first.
-func ready(fd int, events int16, stop int) bool {
-	fds := []unix.PollFd{{Fd: int32(stop), Events: unix.POLLIN}, {Fd: int32(fd), Events: events}}
-	for {
-		if _, err := unix.Poll(fds, -1); !again(err) {
-			return err == nil && fds[0].Revents == 0
-		}
-	}
-}
-
-func again(err error) bool { return errors.Is(err, unix.EINTR) || errors.Is(err, unix.EAGAIN) }
-
-// unread returns the number of bytes in a pipe.
-func unread(pipe int) int {
-	n, _ := unix.IoctlGetUint32(pipe, unix.TIOCINQ)
-	return int(n)
+	return nil
 }

@@ -31,8 +31,13 @@ const (
 	Terminal
 )
 
-// lastCall lets a copy that is not stalled end, even if it was abandoned long ago.
-const lastCall = 100 * time.Millisecond
+const (
+	// lastCall lets a copy that is not stalled end, even if it was abandoned long ago.
+	lastCall = 100 * time.Millisecond
+	// exitGrace tells a command that closes a stream and runs on from one that exits.
+	// The reader of that one's output sees the end only once the run is over and logged.
+	exitGrace = 50 * time.Millisecond
+)
 
 // Streams are the three of one run.
 type Streams struct {
@@ -41,9 +46,11 @@ type Streams struct {
 	Ends []*os.File
 	// Console is the caller's terminal, or nil if no stream is one.
 	Console *Console
+	// Closed, if set before Start, is told the number of each of the caller's pipes
+	// and sockets that the command is done with, while it runs on.
+	Closed func(stream int)
 
-	feed    func(stop int)
-	outputs []output
+	copiers []*copier
 	// stop becomes readable when stopper is closed.
 	stop, stopper *os.File
 	owned         []*os.File
@@ -53,9 +60,11 @@ type Streams struct {
 	failed error
 }
 
-type output struct {
-	from, to *os.File
-	terminal bool // to is one
+// A copier joins a pipe of the command's to a descriptor of the caller's.
+type copier struct {
+	streams      []int // output and error may share one
+	pipe, caller *os.File
+	mode         fs.FileMode // the caller's
 }
 
 // Open makes the command's streams for the caller's, of which any may be nil.
@@ -90,6 +99,8 @@ func (s *Streams) open(i int, caller *os.File, infos [3]fs.FileInfo) error {
 	case i == 2 && s.Kinds[1] == Pipe && os.SameFile(infos[1], info):
 		// One pipe keeps the order of what is written to both.
 		s.Kinds[i], s.Ends = Pipe, append(s.Ends, s.Ends[len(s.Ends)-1])
+		shared := s.copiers[len(s.copiers)-1]
+		shared.streams = append(shared.streams, i)
 		return nil
 	}
 	file, err := Copy(caller)
@@ -100,7 +111,7 @@ func (s *Streams) open(i int, caller *os.File, infos [3]fs.FileInfo) error {
 	isTerminal := isDevice && term.IsTerminal(int(file.Fd()))
 	if isTerminal && (s.Console == nil || s.Console.device == device) {
 		if s.Console == nil {
-			s.Console = &Console{device: device}
+			s.Console = &Console{device: device, typed: map[syscall.Signal]bool{}}
 		}
 		s.Kinds[i], s.Console.files[i] = Terminal, file
 		return nil
@@ -112,11 +123,11 @@ func (s *Streams) open(i int, caller *os.File, infos [3]fs.FileInfo) error {
 	s.Kinds[i] = Pipe
 	if i == 0 {
 		s.Ends, s.owned = append(s.Ends, reader), append(s.owned, writer)
-		s.feed = func(stop int) { s.cutShort("input", feed(file, info.Mode(), writer, stop)) }
+		s.copiers = append(s.copiers, &copier{[]int{i}, writer, file, info.Mode()})
 		return unix.SetNonblock(int(writer.Fd()), true)
 	}
 	s.Ends, s.owned = append(s.Ends, writer), append(s.owned, reader)
-	s.outputs = append(s.outputs, output{reader, file, isTerminal})
+	s.copiers = append(s.copiers, &copier{[]int{i}, reader, file, info.Mode()})
 	return nil
 }
 
@@ -159,28 +170,41 @@ func (s *Streams) Start(master *os.File) (err error) {
 		if err := s.Console.attach(master); err != nil {
 			return fmt.Errorf("set up the terminal: %w", err)
 		}
-		s.outputs = append(s.outputs, output{master, s.Console.screen(), true})
+		s.running.Go(func() { s.show(master) })
 		if s.Kinds[0] == Terminal {
-			s.feed = s.Console.feed
+			s.running.Go(func() { s.Console.feed(stop) })
 		}
 	}
-	if s.feed != nil {
-		s.running.Go(func() { s.feed(stop) })
-	}
-	for _, out := range s.outputs {
-		s.running.Go(func() { s.drain(out) })
+	for _, c := range s.copiers {
+		s.running.Go(func() { s.pass(c, stop) })
 	}
 	return nil
 }
 
-// drain copies one output. If the caller's end is closed, so is the command's.
-func (s *Streams) drain(out output) {
-	defer out.from.Close()
-	// Bare interfaces keep io.Copy from splicing, which would let the command
-	// change pages after they were passed on.
-	_, err := io.Copy(struct{ io.Writer }{out.to}, struct{ io.Reader }{out.from})
-	closed := errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) || out.terminal && errors.Is(err, unix.EIO)
-	if !closed {
+// pass runs one pipe's copy. If that ends while the command runs on, the
+// process at the caller's end of the stream must get to know.
+func (s *Streams) pass(c *copier, stop int) {
+	if c.streams[0] == unix.Stdin {
+		s.cutShort("input", feed(c.caller, c.mode, c.pipe, stop))
+	} else {
+		s.cutShort("output", drain(c.pipe, c.caller, c.mode))
+	}
+	if c.mode&(fs.ModeNamedPipe|fs.ModeSocket) == 0 || await([]unix.PollFd{on(stop, unix.POLLIN)}, exitGrace) {
+		return
+	}
+	_ = c.caller.Close()
+	if s.Closed != nil {
+		for _, stream := range c.streams {
+			s.Closed(stream)
+		}
+	}
+}
+
+// show copies the command's terminal to the caller's. Either one ends in EIO.
+func (s *Streams) show(master *os.File) {
+	defer master.Close()
+	_, err := io.Copy(struct{ io.Writer }{s.Console.screen()}, struct{ io.Reader }{master})
+	if !errors.Is(err, unix.EIO) {
 		s.cutShort("output", err)
 	}
 }

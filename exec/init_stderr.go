@@ -1,0 +1,60 @@
+package exec
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/exec/internal/pid1"
+)
+
+const (
+	// maxInitStderr is room for a crash's traceback.
+	maxInitStderr = 1 << 20
+	// maxQuoted is how much of it an error quotes.
+	maxQuoted = 1000
+)
+
+// newInitStderr returns a file in memory. With the caller's own stderr, init would
+// keep whoever reads that from seeing its end.
+func newInitStderr() (*os.File, error) {
+	fd, err := unix.MemfdCreate("init's stderr", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("make a file for init's messages: %w", err)
+	}
+	return os.NewFile(uintptr(fd), "init's stderr"), nil
+}
+
+// readInitStderr returns what init's process wrote before and after package pid1 took over.
+func (p *Process) readInitStderr() (before, after string, tookOver bool) {
+	text, _ := io.ReadAll(io.NewSectionReader(p.initStderr, 0, maxInitStderr))
+	return strings.Cut(string(text), pid1.Greeting)
+}
+
+// passOnInitStderr shows the traceback, if init has crashed.
+func (p *Process) passOnInitStderr() {
+	if p.initStderr == nil {
+		return
+	}
+	if _, crash, _ := p.readInitStderr(); crash != "" {
+		_, _ = os.Stderr.WriteString(crash)
+	}
+	_ = p.initStderr.Close()
+}
+
+// explainEarlyEnd says why init gave no first report. cause is the error from waiting for one.
+func (p *Process) explainEarlyEnd(cause error) error {
+	p.killInit()
+	<-p.reaped
+	said, _, tookOver := p.readInitStderr()
+	if tookOver || !p.initStatus.Exited() {
+		return fmt.Errorf("the sandbox's init ended during set-up: %w", cause)
+	}
+	return fmt.Errorf("the sandbox's init is this program started again, and it exited with status %d before package sandbox could take over, saying %.*q; "+
+		"init has no environment and no arguments, so if a package's initialiser needs those, move that work to main, "+
+		`or add import _ "github.com/egressbox/egressbox/sandbox" to that package`,
+		p.initStatus.ExitStatus(), maxQuoted, strings.TrimSpace(said))
+}

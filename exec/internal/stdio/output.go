@@ -1,0 +1,172 @@
+package stdio
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// socketPiece is the most that a Unix socket takes in one piece.
+	socketPiece = 32 << 10
+	// maxGathered and gatherTime bound what is held back to keep a long write to a file whole.
+	maxGathered = 4 << 20
+	gatherTime  = 250 * time.Millisecond
+)
+
+// An output passes one of the command's pipes to the caller's descriptor. Other
+// processes may write there too, so it ends its own writes only where the
+// command's ended.
+//
+// The bytes are always copied. If they were spliced, the command could change
+// pages after they were passed on.
+type output struct {
+	from, to int
+	// watched is to, if poll tells when its reader has left.
+	watched int
+}
+
+// drain passes output on until the command has closed its pipe, or the reader has left.
+func drain(from, to *os.File, mode fs.FileMode) error {
+	defer from.Close()
+	out := output{from: int(from.Fd()), to: int(to.Fd()), watched: none}
+	if mode.Type() == fs.ModeNamedPipe || isStreamSocket(out.to) {
+		out.watched = out.to
+	}
+	err := unix.SetNonblock(out.from, true)
+	switch {
+	case err != nil:
+	case isFile(mode):
+		err = out.copyToFile()
+	default:
+		err = out.copyPages()
+	}
+	hungUp := mode&fs.ModeCharDevice != 0 && errors.Is(err, unix.EIO)
+	if errors.Is(err, io.EOF) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) || hungUp {
+		return nil
+	}
+	return err
+}
+
+// awaitOutput returns EPIPE once the reader has left, so that the command's very next write fails.
+func (out output) awaitOutput() error {
+	fds := []unix.PollFd{on(out.from, unix.POLLIN), on(out.watched, 0)}
+	await(fds, forever)
+	if fds[1].Revents != 0 {
+		return unix.EPIPE
+	}
+	return nil
+}
+
+// copyPages is for a pipe, a socket or a device. A pipe keeps its bytes in pages,
+// and never spreads a write of up to PIPE_BUF bytes over two. So such a write
+// stays whole if each page is passed on by itself.
+func (out output) copyPages() error {
+	if err := out.awaitOutput(); err != nil {
+		return err
+	}
+	// Splicing into a pipe with room for one page moves exactly one.
+	var through [2]int
+	if err := unix.Pipe2(through[:], unix.O_CLOEXEC); err != nil {
+		return err
+	}
+	defer unix.Close(through[0])
+	defer unix.Close(through[1])
+	page := os.Getpagesize()
+	canSplice := resize(through[1], page)
+	var buffer []byte
+	for {
+		waiting, size := unread(out.from), capacity(out.from)
+		buffer = slices.Grow(buffer[:0], size)[:size]
+		var n int
+		var err error
+		// In a pipe that is full to the last byte, each page's end is known already.
+		if waiting == size || !canSplice {
+			n, err = unix.Read(out.from, buffer)
+		} else {
+			moved, spliceErr := unix.Splice(out.from, nil, through[1], nil, size, unix.SPLICE_F_NONBLOCK)
+			if spliceErr != nil && !again(spliceErr) { // a container's filter may refuse it
+				canSplice = false
+				continue
+			}
+			n, err = collect(through[0], buffer[:max(moved, 0)], spliceErr)
+		}
+		switch {
+		case again(err):
+			err = out.awaitOutput()
+		case err == nil && n == 0:
+			err = io.EOF
+		case err == nil:
+			err = out.writePages(buffer[:n], max(page, socketPiece))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (out output) writePages(pages []byte, atOnce int) error {
+	for piece := range slices.Chunk(pages, atOnce) {
+		if err := writeAll(out.to, piece, none); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyToFile keeps writes of any length whole, as a file does. A read that empties
+// the pipe ends where a write did, unless the pipe was full and the writer had to
+// wait. In that case the rest is gathered first.
+func (out output) copyToFile() error {
+	var held []byte
+	var deadline time.Time
+	for {
+		patience := max(time.Until(deadline), 0)
+		if len(held) == 0 {
+			patience = forever
+		}
+		await([]unix.PollFd{on(out.from, unix.POLLIN)}, patience)
+		if len(held) == 0 {
+			deadline = time.Now().Add(gatherTime)
+		}
+		size := capacity(out.from)
+		held = slices.Grow(held, size)
+		n, err := unix.Read(out.from, held[len(held):][:size])
+		held = held[:len(held)+max(n, 0)]
+
+		whole := len(held)
+		// A write starts a new page if it does not fit in the last, so a full pipe may be half empty.
+		if mayBeCut := n > size/2; mayBeCut {
+			if len(held) < maxGathered && time.Now().Before(deadline) {
+				continue
+			}
+			whole, deadline = likelyEnd(held), time.Now().Add(gatherTime)
+		}
+		if err := writeAll(out.to, held[:whole], none); err != nil {
+			return err
+		}
+		held = held[:copy(held, held[whole:])]
+		if n == 0 {
+			return io.EOF
+		}
+		if err != nil && !again(err) {
+			return err
+		}
+	}
+}
+
+// likelyEnd guesses where the last whole write ends in output that never pauses:
+// in text after the last line, and otherwise at the end.
+func likelyEnd(data []byte) int {
+	end := bytes.LastIndexByte(data, '\n') + 1
+	if end == 0 || bytes.IndexByte(data, 0) >= 0 {
+		return len(data)
+	}
+	return end
+}
