@@ -7,14 +7,13 @@ import pwd
 import tempfile
 import threading
 import urllib.request
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from lab import SYSTEM_PYTHON, USER, far_side
+from lab import SYSTEM_PYTHON, USER, far_side, write_wheel
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -60,14 +59,16 @@ def sudo(monkeypatch: pytest.MonkeyPatch) -> dict[str, Any]:
 
 @pytest.fixture
 def index(tmp_path: Path) -> Iterator[dict[str, Any]]:
-    """The settings under which pip can install `labpkg`, whose ANSWER is 42, from a local index."""
+    """The settings under which pip can install from a local index.
+
+    It has `labpkg`, whose ANSWER is 42, and versions 0.1 and 0.2 of `iniconfig`, which the caller has too.
+    `bypth` can be imported only through its .pth file.
+    """
     root = tmp_path / "index"
-    (root / "labpkg").mkdir(parents=True)
-    with zipfile.ZipFile(root / "labpkg" / "labpkg-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("labpkg.py", "ANSWER = 42\n")
-        wheel.writestr("labpkg-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: labpkg\nVersion: 1.0\n")
-        wheel.writestr("labpkg-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr("labpkg-1.0.dist-info/RECORD", "")
+    write_wheel(root, "labpkg", "1.0", {"labpkg.py": "ANSWER = 42\n"})
+    write_wheel(root, "iniconfig", "0.1", {"iniconfig.py": "V = 1\n", "only_in_the_first.py": ""})
+    write_wheel(root, "iniconfig", "0.2", {"iniconfig.py": "V = 2\n"})
+    write_wheel(root, "bypth", "1.0", {"bypth.pth": "elsewhere\n", "elsewhere/bypth.py": ""})
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=str(root))
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever).start()

@@ -16,6 +16,7 @@ from ._process import Cancelled, IsCancelled
 from ._result import Result, explain
 from ._sandbox import Sandbox, encode
 from ._settings import Paths, Strings
+from ._tempdir import log
 from ._workspace import Workspace
 
 # The kernel's limit counts threads. Node has 11 and npm starts a second one; numpy is held to _MATH_THREADS.
@@ -75,7 +76,7 @@ def executor_sandbox(
         raise ValueError("Timeout must be greater than or equal to 1.")
     sandbox = Sandbox(**settings)._with(timeout=timeout, ro=fs_read, rw=fs_write, allow=net_allow)
     if virtual_env_context is not None:
-        sandbox = sandbox._with(python=os.path.abspath(virtual_env_context.env_exe))
+        sandbox = sandbox._with(python=virtual_env_context.env_exe)
     for name, value in (("max_memory_mb", max_memory_mb), ("max_procs", max_procs)):
         if value is not None and value < 1:
             raise ValueError(f"{name} must be at least 1, or None for no limit; got {value}")
@@ -167,12 +168,18 @@ class BlockRunner:
     def remove(self, path: Path) -> None:
         """Remove a saved file, following no link that the code has put on the way to it."""
         flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-        with contextlib.ExitStack() as opened, contextlib.suppress(OSError):
-            directory = None
-            for part in path.parent.parts:
-                directory = os.open(part, flags, dir_fd=directory)
-                opened.callback(os.close, directory)
-            os.unlink(path.name, dir_fd=directory)
+        try:
+            with contextlib.ExitStack() as opened:
+                directory = None
+                for part in path.parent.parts:
+                    directory = os.open(part, flags, dir_fd=directory)
+                    opened.callback(os.close, directory)
+                Path(f"/proc/self/fd/{directory}", path.name).unlink()
+        except FileNotFoundError:
+            pass  # the code has removed it
+        except OSError as error:
+            # Quoted, because the model chose the name.
+            log.error("Failed to delete temporary file %r: %s", str(path), error.strerror or error)
 
 
 def _generated_name(code: str, language: str) -> str:
@@ -187,7 +194,7 @@ def _program(sandbox: Sandbox, language: str) -> list[str]:
 
 
 def _silence_pip(code: str, language: str) -> str:
-    """Keep pip's progress out of the model's context."""
+    """Keep pip's progress out of the model's context, as AutoGen does. _sitecustomize lets its errors through."""
     if language not in ("bash", "sh", "shell", *_POWERSHELL):
         return code
     return re.sub(r"^pip install(?!.*-qqq)", "pip install -qqq", code, flags=re.MULTILINE)

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from ._patterns import hides
+
 # The binary shows these in any case.
 _SYSTEM = [Path(name) for name in ("/usr", "/bin", "/lib", "/lib64")]
 # What is shown of a prefix. The rest may be a project, or a pip.conf or .condarc with a token.
@@ -26,22 +28,26 @@ class Interpreter:
     """The interpreter at ``executable``, with the variables that it needs in ``env``."""
 
     def __init__(self, executable: str) -> None:
-        self.executable = executable
+        self.executable = without_dot_dot(executable)
         self.prefixes = _prefixes(Path(self.executable))
         self.sites = [path for prefix in self.prefixes for path in prefix.glob("lib/python3*/site-packages")]
         self.search_path: list[Path] = []
         self.env: dict[str, str] = {}
-        if self.executable == sys.executable:
+        # The directories that work at another path too: a virtual environment, and those that env names.
+        self.movable = [prefix for prefix in self.prefixes if (prefix / "pyvenv.cfg").is_file()]
+        if self.executable == without_dot_dot(sys.executable):
             self._add_callers_packages()
 
     def _add_callers_packages(self) -> None:
-        self.prefixes += [Path(sys.prefix), Path(sys.base_prefix)]
-        self.sites = [Path(name) for name in site.getsitepackages()]
+        self.prefixes += [Path(without_dot_dot(name)) for name in (sys.prefix, sys.base_prefix)]
+        self.sites = [Path(without_dot_dot(name)) for name in site.getsitepackages()]
         if site.getusersitepackages() in sys.path:
             self.sites.append(Path(site.getusersitepackages()))
             self.env["PYTHONUSERBASE"] = site.getuserbase()  # $HOME differs inside
+            self.movable.append(Path(site.getuserbase()))
         entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         self.search_path = [Path(name) for name in map(os.path.abspath, entries) if name in sys.path]
+        self.movable += self.search_path
         if self.search_path:
             self.env["PYTHONPATH"] = os.pathsep.join(map(str, self.search_path))
 
@@ -69,7 +75,7 @@ class Interpreter:
         for path in sorted(set(shown)):
             covered = any(path.is_relative_to(other) for other in [*result, *_SYSTEM])
             usable = ":/" not in str(path) and os.path.exists(path)  # that would read as PATH:/DEST
-            if usable and not covered and not _within(path, hidden):
+            if usable and not covered and not _is_hidden(path, hidden):
                 result.append(path)
         return [str(path) for path in result]
 
@@ -78,6 +84,15 @@ class Interpreter:
         versions = {path.parent.name for path in self.sites if path.parent.name.startswith("python3.")}
         layouts = ("lib/{}/site-packages", "lib64/{}/site-packages", "local/lib/{}/dist-packages")
         return [str(prefix / layout.format(version)) for version in sorted(versions) for layout in layouts]
+
+
+def without_dot_dot(path: str) -> str:
+    """Return an absolute path without "..", which inside would pass through a directory that may not be shown.
+
+    The links after the last ".." stay: it is the place of the link bin/python that makes a virtual environment.
+    """
+    before, dot_dot, after = path.rpartition("/../")
+    return os.path.normpath(os.path.join(os.path.realpath(before + dot_dot), after) if dot_dot else path)
 
 
 def _prefixes(executable: Path) -> list[Path]:
@@ -109,6 +124,10 @@ def _holds(directory: Path, real_paths: Iterable[Path]) -> bool:
 def _within(path: Path, directories: Iterable[Path]) -> bool:
     real = path.resolve()
     return any(path.is_relative_to(other) or real.is_relative_to(other.resolve()) for other in directories)
+
+
+def _is_hidden(path: Path, hidden: Iterable[Path]) -> bool:
+    return any(hides(other, path) or hides(other.resolve(), path.resolve()) for other in hidden)
 
 
 def _editable_trees(site_directory: Path) -> Iterator[Path]:

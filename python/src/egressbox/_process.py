@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
+import fcntl
 import json
 import os
 import select
@@ -17,6 +19,7 @@ from io import FileIO
 from pathlib import Path
 from typing import IO, Callable, TypeVar
 
+from ._output import Head, HeadAndTail
 from ._result import Change, Result, SandboxError
 
 T = TypeVar("T")
@@ -28,17 +31,27 @@ _CANCEL_INTERVAL = 0.05
 _GRACE = 5
 _CHUNK = 1 << 16  # a pipe's capacity
 
-# The binary ends the run when the last reader of its result pipe is gone. A forked copy of the
-# caller must not count as one, or the run would outlive both cancellation and the caller.
-_result_pipes: set[FileIO] = set()
+# Our ends of the pipes of every run. A fork of the caller closes its copies of them. With a copy of stdin,
+# the command would never see the end of its input. With one of the result pipe, the run would outlive both
+# cancellation and the caller, because the binary ends the run when that pipe's last reader is gone.
+_pipes: set[IO[bytes]] = set()
+# Held while pipes are made or closed, and by os.fork, so that a fork has no pipe that is not in _pipes.
+_pipes_lock = threading.RLock()
 
 
-def _close_result_pipes() -> None:
-    while _result_pipes:
-        _result_pipes.pop().close()
+def _close(pipe: IO[bytes]) -> None:
+    with _pipes_lock:
+        _pipes.discard(pipe)
+        pipe.close()
 
 
-os.register_at_fork(after_in_child=_close_result_pipes)
+def _close_all_in_fork() -> None:
+    _pipes_lock.release()
+    for pipe in list(_pipes):
+        _close(pipe)
+
+
+os.register_at_fork(before=_pipes_lock.acquire, after_in_parent=_pipes_lock.release, after_in_child=_close_all_in_fork)
 
 
 class Cancelled(Exception):
@@ -68,42 +81,59 @@ def execute(
     if cancelled():
         raise Cancelled
     binary = find_binary()
+    stdout, stderr = Head(cap), HeadAndTail(cap)
+    with contextlib.ExitStack() as cleanup:
+        with _pipes_lock:
+            report, writer = _result_pipe()
+            _pipes.add(report)
+            cleanup.callback(_close, report)
+            try:
+                process = _start([binary, "run", f"--result-fd={writer}", *arguments], environ, bool(stdin), writer)
+            finally:
+                os.close(writer)
+            cleanup.callback(_end, process, report)
+            _pipes.update(filter(None, (process.stdin, process.stdout, process.stderr)))
+        summary = _exchange(process, report, stdin, stdout, stderr, cancelled)
+    return _result(stdout, stderr, summary, process.returncode)
+
+
+def _result_pipe() -> tuple[FileIO, int]:
     reader, writer = os.pipe()
-    report = FileIO(reader)
-    _result_pipes.add(report)
-    process = None
     try:
-        try:
-            process = subprocess.Popen(
-                [binary, "run", f"--result-fd={writer}", *arguments],
-                env=environ,
-                stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                bufsize=0,
-                pass_fds=[writer],
-                start_new_session=True,  # keeps the caller's terminal, and its Ctrl-C, with the caller
-            )
-        except OSError as error:
-            raise SandboxError(f"cannot start {binary}: {error.strerror}") from error
-        finally:
-            os.close(writer)
-        stdout, stderr, summary = _exchange(process, report, stdin, cap, cancelled)
+        # A caller that has closed its standard streams gets their numbers, which the binary needs for its own.
+        return FileIO(reader), fcntl.fcntl(writer, fcntl.F_DUPFD_CLOEXEC, 3)
     finally:
-        report.close()
-        _result_pipes.discard(report)
-        if process is not None:
-            _reap(process)
-    return _result(stdout, stderr, summary, cap, process.returncode)
+        os.close(writer)
+
+
+def _start(argv: list[str], environ: Mapping[str, str], has_input: bool, result_fd: int) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            argv,
+            env=environ,
+            stdin=subprocess.PIPE if has_input else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            pass_fds=[result_fd],
+            start_new_session=True,  # keeps the caller's terminal, and its Ctrl-C, with the caller
+        )
+    except OSError as error:
+        if error.errno == errno.E2BIG:
+            raise SandboxError(
+                "the arguments or variables are too long for Linux, which takes 128 KiB for each; "
+                "pass code to run_code, and data as input= or in a file"
+            ) from error
+        raise SandboxError(f"cannot start {argv[0]}: {error.strerror}") from error
 
 
 def _exchange(
-    process: subprocess.Popen[bytes], report: FileIO, stdin: bytes, cap: int, cancelled: IsCancelled
-) -> tuple[bytearray, bytearray, bytearray]:
-    """Feed stdin and read stdout, stderr and the report. Of an output, one byte past cap is kept."""
+    process: subprocess.Popen[bytes], report: FileIO, stdin: bytes, stdout: Head, stderr: Head, cancelled: IsCancelled
+) -> bytearray:
+    """Feed stdin, fill stdout and stderr, and return what the report holds."""
     assert process.stdout is not None
     assert process.stderr is not None
-    stdout, stderr, summary = bytearray(), bytearray(), bytearray()
+    summary = bytearray()
     pending = memoryview(stdin)
     with selectors.PollSelector() as selector:
         for pipe, kept in ((process.stdout, stdout), (process.stderr, stderr), (report, summary)):
@@ -115,18 +145,18 @@ def _exchange(
                 raise Cancelled
             ready = selector.select(_CANCEL_INTERVAL)
             if not ready and process.poll() is not None and not selector.select(0):
-                break  # a fork of the caller holds a copy of some pipe
+                break  # a fork made by C code, which runs no hook of ours, holds a copy of some pipe
             for key, _ in ready:
                 if process.stdin is not None and key.fileobj is process.stdin:
                     pending = _feed(process.stdin, pending)
                     if not pending:
                         selector.unregister(process.stdin)
-                        process.stdin.close()
+                        _close(process.stdin)
                 elif chunk := os.read(key.fd, _CHUNK):
-                    key.data.extend(chunk if key.data is summary else chunk[: cap + 1 - len(key.data)])
+                    key.data.extend(chunk)
                 else:
                     selector.unregister(key.fileobj)
-    return stdout, stderr, summary
+    return summary
 
 
 def _feed(pipe: IO[bytes], pending: memoryview) -> memoryview:
@@ -137,18 +167,23 @@ def _feed(pipe: IO[bytes], pending: memoryview) -> memoryview:
         return pending[:0]
 
 
-def _reap(process: subprocess.Popen[bytes]) -> None:
-    with process:  # closes the pipes, then waits
-        for pipe in filter(None, (process.stdout, process.stderr)):
-            pipe.close()
-        try:
-            process.wait(_GRACE)
-        except subprocess.TimeoutExpired:
-            process.kill()
+def _end(process: subprocess.Popen[bytes], report: FileIO) -> None:
+    """End the run, if it has not ended, and wait until its tree is dead."""
+    for pipe in filter(None, (report, process.stdout, process.stderr)):
+        _close(pipe)
+    try:
+        process.wait(_GRACE)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+    finally:
+        # Last, or the command could take a part of its input for the whole.
+        if process.stdin is not None:
+            _close(process.stdin)
 
 
-def _result(stdout: bytearray, stderr: bytearray, summary: bytearray, cap: int, status: int) -> Result:
-    errors = stderr[:cap].decode(errors="replace")
+def _result(stdout: Head, stderr: Head, summary: bytearray, status: int) -> Result:
+    errors = stderr.text()
     try:
         report = json.loads(summary)
     except ValueError:
@@ -158,12 +193,12 @@ def _result(stdout: bytearray, stderr: bytearray, summary: bytearray, cap: int, 
     if report.get("error"):
         raise SandboxError(report["error"])
     return Result(
-        stdout=stdout[:cap].decode(errors="replace"),
+        stdout=stdout.text(),
         stderr=errors,
         exit_code=report["exit_code"],
         blocked=report.get("blocked") or [],
         limit=report.get("limit") or None,
-        truncated=max(len(stdout), len(stderr)) > cap,
+        truncated=stdout.truncated or stderr.truncated,
         changes=[Change(change["path"], change["kind"]) for change in report.get("changes") or []],
     )
 
@@ -173,21 +208,25 @@ async def in_thread(work: Callable[[IsCancelled], T]) -> T:
 
     Each call has a thread of its own: the loop's shared pool would cap how many sandboxes run at once.
     """
-    stop = threading.Event()
-    outcome: Future[T] = Future()
+    loop = asyncio.get_running_loop()
+    stop, stopped = threading.Event(), asyncio.Event()
+    outcome: Future[T] = Future()  # not asyncio's, which logs an exception that nobody has asked for
 
     def run() -> None:
         try:
             outcome.set_result(work(stop.is_set))
         except BaseException as error:
             outcome.set_exception(error)
+        with contextlib.suppress(RuntimeError):  # the loop is closed, so nobody waits
+            loop.call_soon_threadsafe(stopped.set)
 
     threading.Thread(target=run, name="egressbox", daemon=True).start()
-    waiting = asyncio.wrap_future(outcome)
     try:
-        return await asyncio.shield(waiting)
+        await stopped.wait()
     except asyncio.CancelledError:
         stop.set()
-        with contextlib.suppress(Exception):
-            await asyncio.shield(waiting)
+        while not stopped.is_set():
+            with contextlib.suppress(asyncio.CancelledError):  # cancelled again
+                await stopped.wait()
         raise
+    return outcome.result()

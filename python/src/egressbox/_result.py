@@ -31,7 +31,7 @@ class Result:
     limit: str | None = None
     """The limit that was hit, by its flag's name: ``timeout``, ``memory``, ``cpu-time``..."""
     truncated: bool = False
-    """Whether stdout or stderr was cut at ``max_output``."""
+    """Whether stdout or stderr was cut at ``max_output``. Of stdout the start is kept, of stderr both ends."""
     changes: list[Change] = field(default_factory=list)
 
     @property

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Union
 
 from ._interpreter import Interpreter
+from ._placement import Placement
 from ._process import IsCancelled, execute, in_thread
 from ._result import Result
 from ._settings import Settings, StrPath, normalise, to_flags
+from ._tempdir import holding
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+Input = Union[str, bytes, bytearray, memoryview, None]
+
 # Bytes kept of stdout, and of stderr: more than a model can read, and little for the caller to hold.
 _MAX_OUTPUT = 1 << 20
 _SUFFIXES = {"python": "py", "bash": "sh", "sh": "sh", "javascript": "js"}
-# Where run_code's file appears inside: outside /tmp, which a grant may replace with the host's.
+_ALIASES = {"py": "python", "python3": "python", "shell": "sh", "js": "javascript", "node": "javascript"}
+# Where a run's own files, such as run_code's, appear inside: outside /tmp, which a grant may replace with the host's.
 _CODE_DIRECTORY = "/egressbox"
+# A longer shell string goes in a file. Linux takes 128 KiB for one argument, and on a small stack for all together.
+_MAX_SHELL_ARGUMENT = 64 << 10
 
 
 class Sandbox:
@@ -37,9 +43,7 @@ class Sandbox:
     def __repr__(self) -> str:
         return " ".join(["<egressbox.Sandbox", *to_flags(self._settings)[0]]) + ">"
 
-    def run(
-        self, command: str | Sequence[StrPath], *, input: str | bytes = b"", timeout: float | None = None
-    ) -> Result:
+    def run(self, command: str | Sequence[StrPath], *, input: Input = b"", timeout: float | None = None) -> Result:
         """Run a list of arguments, or a string with ``sh -c``.
 
         A command that fails is a Result. SandboxError means that the sandbox failed.
@@ -48,19 +52,19 @@ class Sandbox:
         return self._run(command, input, timeout, never)
 
     def run_code(
-        self, code: str, language: str = "python", *, input: str | bytes = b"", timeout: float | None = None
+        self, code: str, language: str = "python", *, input: Input = b"", timeout: float | None = None
     ) -> Result:
-        """Run source text in ``python``, ``bash``, ``sh`` or ``javascript``."""
+        """Run source text in ``python``, ``bash``, ``sh`` or ``javascript``. ``Python``, ``py`` and the like do too."""
         return self._run_code(code, language, input, timeout, never)
 
     async def arun(
-        self, command: str | Sequence[StrPath], *, input: str | bytes = b"", timeout: float | None = None
+        self, command: str | Sequence[StrPath], *, input: Input = b"", timeout: float | None = None
     ) -> Result:
         """Like `run`. Cancelling the task kills the command's whole tree."""
         return await in_thread(lambda cancelled: self._run(command, input, timeout, cancelled))
 
     async def arun_code(
-        self, code: str, language: str = "python", *, input: str | bytes = b"", timeout: float | None = None
+        self, code: str, language: str = "python", *, input: Input = b"", timeout: float | None = None
     ) -> Result:
         """Like `run_code`. Cancelling the task kills the code's whole tree."""
         return await in_thread(lambda cancelled: self._run_code(code, language, input, timeout, cancelled))
@@ -81,23 +85,15 @@ class Sandbox:
         return Sandbox(**merged)
 
     def _run_code(
-        self, code: str, language: str, stdin: str | bytes, timeout: float | None, cancelled: IsCancelled
+        self, code: str, language: str, stdin: Input, timeout: float | None, cancelled: IsCancelled
     ) -> Result:
-        if language not in _SUFFIXES:
+        if language_named(language) not in _SUFFIXES:
             raise ValueError(f"unknown language {language!r}; use one of {', '.join(_SUFFIXES)}")
+        language = language_named(language)
         name = f"main.{_SUFFIXES[language]}"
-        with tempfile.TemporaryDirectory(prefix="egressbox-") as private:
-            # One level down, so that the directory can be readable inside and still private on the host.
-            directory = Path(private, "code")
-            directory.mkdir()
-            (directory / name).write_bytes(encode(code))
-            directory.chmod(0o755)
-            (directory / name).chmod(0o644)
-            give_to_invoker(private)
-            box = self._with(ro=f"{directory}:{_CODE_DIRECTORY}")
-            if language == "python":
-                box = box._with(env={"PYTHONPATH": "."})  # as if the file lay in the working directory
-            return box._run([*self._program(language), f"{_CODE_DIRECTORY}/{name}"], stdin, timeout, cancelled)
+        box = self._with(env={"PYTHONPATH": "."}) if language == "python" else self  # as if the file lay in "."
+        argv = [*self._program(language), f"{_CODE_DIRECTORY}/{name}"]
+        return box._execute(argv, {name: encode(code)}, stdin, timeout, cancelled)
 
     def _program(self, language: str) -> list[str]:
         """Return the arguments that run a file of this language."""
@@ -106,31 +102,44 @@ class Sandbox:
         return ["node" if language == "javascript" else language]
 
     def _run(
-        self, command: str | Sequence[StrPath], stdin: str | bytes, timeout: float | None, cancelled: IsCancelled
+        self, command: str | Sequence[StrPath], stdin: Input, timeout: float | None, cancelled: IsCancelled
     ) -> Result:
-        argv = ["sh", "-c", command] if isinstance(command, str) else [os.fspath(arg) for arg in command]
+        argv = ["sh", "-c", command] if isinstance(command, str) else [os.fsdecode(arg) for arg in command]
         if not argv:
             raise ValueError("the command is empty")
+        if any("\0" in argument for argument in argv):
+            raise ValueError("the command contains a NUL character")
+        files = {}
+        if isinstance(command, str) and len(os.fsencode(command)) > _MAX_SHELL_ARGUMENT:
+            argv, files = ["sh", "-c", f". {_CODE_DIRECTORY}/command"], {"command": os.fsencode(command)}
+        return self._execute(argv, files, stdin, timeout, cancelled)
+
+    def _execute(
+        self, argv: list[str], files: Mapping[str, bytes], stdin: Input, timeout: float | None, cancelled: IsCancelled
+    ) -> Result:
+        """Run argv with the interpreter shown, and with files in _CODE_DIRECTORY."""
         interpreter = Interpreter(self._python)
-        settings = self._with(timeout=timeout, ro=self._paths_for(interpreter))._settings
-        settings["env"] = _merge_variables(interpreter.env, settings.get("env", {}))
-        flags, carried = to_flags(settings)
-        path = os.pathsep.join([os.path.dirname(interpreter.executable), *os.get_exec_path()])
-        environ = {**os.environ, "PATH": path, **carried}
-        cap = settings.get("max_output", _MAX_OUTPUT)
-        return execute([*flags, "--", *argv], environ, encode(stdin), cap, cancelled)
+        placement = Placement(interpreter, self._settings)
+        box = self._with(timeout=timeout, ro=placement.grants(), hide=placement.credentials())
+        env = placement.variables(_merge_variables(interpreter.env, self._settings.get("env", {})))
+        path = placement.search_path(os.pathsep.join([os.path.dirname(interpreter.executable), *os.get_exec_path()]))
+        if launchers := placement.launchers():
+            files = {**files, **{f"bin/{name}": text for name, text in launchers.items()}}
+            originals = placement.inside(os.path.dirname(interpreter.executable))
+            env["PATH"] = (env.get("PATH") or path).replace(originals, f"{_CODE_DIRECTORY}/bin:{originals}")
 
-    def _paths_for(self, interpreter: Interpreter) -> list[str]:
-        """Return what to show of the interpreter, leaving out what the caller granted by name."""
+        with contextlib.ExitStack() as cleanup:
+            if files:
+                box = box._with(ro=f"{cleanup.enter_context(holding(files))}:{_CODE_DIRECTORY}")
+            flags, carried = to_flags({**box._settings, "env": env})
+            arguments = [*flags, "--", placement.program(argv[0]), *argv[1:]]
+            environ = {**os.environ, "PATH": path, **carried}
+            return execute(arguments, environ, encode(stdin), self._settings.get("max_output", _MAX_OUTPUT), cancelled)
 
-        def paths(name: str) -> list[Path]:
-            return [Path(grant.rsplit(":/", 1)[0]) for grant in self._settings.get(name, [])]
 
-        named = [*paths("ro"), *paths("rw"), *paths("overlay")]
-        writable = [*paths("rw"), *paths("overlay")]
-        if "scratch" in self._settings:
-            writable.append(Path(self._settings["scratch"]))
-        return [path for path in interpreter.paths(writable, paths("hide")) if Path(path) not in named]
+def language_named(name: str) -> str:
+    """Return our name for a language, given one that a model writes after three backticks."""
+    return _ALIASES.get(name.lower(), name.lower())
 
 
 def never() -> bool:
@@ -138,16 +147,15 @@ def never() -> bool:
     return False
 
 
-def encode(text: str | bytes) -> bytes:
+def encode(data: Input) -> bytes:
     """Return text as UTF-8. A model can produce lone surrogates, which must not raise."""
-    return text if isinstance(text, bytes) else text.encode(errors="backslashreplace")
-
-
-def give_to_invoker(directory: StrPath) -> None:
-    """Under sudo the binary opens paths as the invoker, who must therefore own our temporary directories."""
-    uid, gid = os.environ.get("SUDO_UID", ""), os.environ.get("SUDO_GID", "")
-    if os.geteuid() == 0 and uid.isdecimal() and gid.isdecimal():
-        os.chown(directory, int(uid), int(gid), follow_symlinks=False)
+    if isinstance(data, str):
+        return data.encode(errors="backslashreplace")
+    if data is None:
+        return b""
+    if not isinstance(data, (bytes, bytearray, memoryview)):
+        raise TypeError(f"expected a string or bytes, not {type(data).__name__}")
+    return bytes(data)
 
 
 def _merge_variables(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:

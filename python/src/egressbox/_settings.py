@@ -5,7 +5,8 @@ from __future__ import annotations
 import difflib
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypedDict, Union
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypedDict, Union
 
 StrPath = Union[str, "os.PathLike[str]"]
 Strings = Union[str, Iterable[str]]
@@ -29,6 +30,7 @@ class Settings(TypedDict, total=False):
     max_upload: int | str | None
     secret: Strings | Mapping[str, str] | None
     ro: Paths | None
+    live: Paths | None
     rw: Paths | None
     hide: Paths | None
     overlay: Paths | None
@@ -54,8 +56,9 @@ class Settings(TypedDict, total=False):
 
 
 _TEXT_LISTS = {"allow", "deny", "allow_private", "preset", "publish"}
-_PATH_LISTS = {"allow_file", "ro", "rw", "hide", "overlay", "config"}
+_PATH_LISTS = {"allow_file", "ro", "live", "rw", "hide", "overlay", "config"}
 _PATHS = {"overlay_save", "workdir", "scratch", "seccomp", "audit", "python"}
+_TAKE_A_DEST = {"ro", "live", "rw", "scratch"}
 _NOT_FLAGS = {"python", "max_output"}
 
 
@@ -113,7 +116,7 @@ def _path(name: str, value: Any) -> str:
     base = "" if os.path.isabs(text) else os.getcwd()
     path = os.path.join(base, text)
     # Only what the caller wrote in a string may be read as PATH:/DEST.
-    if name in ("ro", "rw") and ":/" in (path if literal else f"{base}/"):
+    if name in _TAKE_A_DEST and ":/" in (path if literal else f"{base}/"):
         raise ValueError(f"{name}: {path!r} would read as PATH:/DEST; rename the directory that ends in a colon")
     return path
 
@@ -130,6 +133,24 @@ def _variables(name: str, value: Any) -> dict[str, str | None]:
         if not _text(name, key) or ("=" in key and (name == "env" or text is not None)):
             raise ValueError(f"{name}: a name is empty or contains '='")
     return {key: None if text is None else _text(name, text) for key, text in value.items()}
+
+
+class Grant(NamedTuple):
+    source: Path
+    """On the host."""
+    dest: Path
+    """Inside."""
+
+
+def grants(settings: Mapping[str, Any], *names: str) -> list[Grant]:
+    """Return the paths of these normalised settings."""
+    found = []
+    for name in names:
+        for text in listed(settings.get(name)):
+            source, colon, dest = text.rpartition(":/")
+            has_dest = colon and name in _TAKE_A_DEST
+            found.append(Grant(Path(source), Path("/", dest)) if has_dest else Grant(Path(text), Path(text)))
+    return found
 
 
 def to_flags(settings: Mapping[str, Any]) -> tuple[list[str], dict[str, str]]:

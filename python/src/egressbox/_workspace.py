@@ -2,65 +2,45 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import shutil
-import tempfile
-import threading
-import weakref
+from importlib import resources
 from pathlib import Path
 
 from ._interpreter import Interpreter
-from ._sandbox import Sandbox, give_to_invoker
+from ._sandbox import Sandbox
+from ._tempdir import TempDir, give_to_invoker, write_for_all
+
+# Where the two halves of Packages appear inside: outside /tmp, which a grant may replace.
+_PREFIX = "/egressbox-pip/prefix"
+_STARTUP = "/egressbox-pip/startup"
 
 
-class TempDir:
-    """A directory for sandboxed code to write, made on first use and removed with this object.
+class Packages(TempDir):
+    """Holds ``prefix``, where pip installs, and ``startup``, which adjusts Python and pip to that."""
 
-    Not tempfile.TemporaryDirectory: before Python 3.11.8 its clean-up changes modes through symlinks.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._path: Path | None = None
-
-    def __reduce__(self) -> tuple[type[TempDir], tuple[()]]:
-        return TempDir, ()  # a copy gets a directory of its own
-
-    @property
-    def path(self) -> Path:
-        with self._lock:
-            if self._path is None:
-                self._path = Path(tempfile.mkdtemp(prefix="egressbox-")).resolve()
-                self._remove = weakref.finalize(self, _remove_tree, self._path, os.getpid())
-                give_to_invoker(self._path)
-            return self._path
-
-    def remove(self) -> None:
-        with self._lock:
-            if self._path is not None:
-                self._remove()
-                self._path = None
+    def _fill(self, path: Path) -> None:
+        source = resources.files("egressbox").joinpath("_sitecustomize.py").read_bytes()
+        write_for_all(path / "startup", {"sitecustomize.py": source})
+        # pip takes the prefix for a virtual environment, and warns if that lacks this file.
+        write_for_all(path / "prefix", {"pyvenv.cfg": b"include-system-site-packages = true\n"})
+        give_to_invoker(path / "prefix")
 
 
-def _remove_tree(path: Path, owner: int) -> None:
-    if os.getpid() == owner:  # not in a fork
-        with contextlib.suppress(RecursionError):
-            shutil.rmtree(path, ignore_errors=True)
-
-
-def with_packages(sandbox: Sandbox, prefix: Path) -> Sandbox:
-    """Make ``pip install`` work inside: it writes to prefix, since the interpreter is read-only."""
-    python = sandbox._python
-    path = [os.path.dirname(python), *os.get_exec_path()] if "PATH" not in sandbox._settings.get("env", {}) else []
+def with_packages(sandbox: Sandbox, packages: Path) -> Sandbox:
+    """Make ``pip install`` work inside. The interpreter is read-only, so it writes to the path of a Packages."""
+    interpreter = Interpreter(sandbox._python)
+    path = [os.path.dirname(interpreter.executable), *os.get_exec_path()]
+    if "PATH" in sandbox._settings.get("env", {}):
+        path = []
     return sandbox._with(
-        rw=prefix,
+        rw=f"{packages}/prefix:{_PREFIX}",
+        ro=f"{packages}/startup:{_STARTUP}",
         env={
-            "PIP_PREFIX": str(prefix),
+            "PIP_PREFIX": _PREFIX,
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PIP_RETRIES": "1",  # a refusal is final; the default spends seconds on it
-            "PYTHONPATH": os.pathsep.join(Interpreter(python).site_directories(prefix)),
-            "PATH": os.pathsep.join([str(prefix / "bin"), *path]),
+            "PYTHONPATH": os.pathsep.join([_STARTUP, *interpreter.site_directories(Path(_PREFIX))]),
+            "PATH": os.pathsep.join([f"{_PREFIX}/bin", *path]),
         },
     )
 
@@ -79,7 +59,10 @@ class Workspace:
             self._real.mkdir(parents=True, exist_ok=True)
         self._base = sandbox
         self._temporary = TempDir()
-        self._packages = TempDir()
+        self._packages = Packages()
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _packages=Packages())  # an older pickle has a plain TempDir there
 
     @property
     def directory(self) -> Path:
@@ -87,7 +70,7 @@ class Workspace:
 
     @property
     def packages(self) -> Path:
-        """Where pip installs. After close(), and in a copy, it is a new directory."""
+        """What holds the installed packages. After close(), and in a copy, it is a new directory."""
         return self._packages.path
 
     @property

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ag2.tools.code import CodeLanguage, CodeRunResult
 
 from ._result import explain
-from ._sandbox import Sandbox
+from ._sandbox import Sandbox, language_named
 from ._settings import StrPath, listed
 from ._workspace import Workspace
 
@@ -36,7 +36,7 @@ class EgressboxEnvironment:
         timeout: float = 60,
         **settings: Any,
     ) -> None:
-        self._languages = tuple(listed(languages))
+        self._languages = tuple(cast("CodeLanguage", language_named(name)) for name in listed(languages))
         for language in self._languages:
             if language not in _LANGUAGES:
                 raise ValueError(f"unknown language {language!r}; use one of {', '.join(_LANGUAGES)}")
@@ -51,7 +51,7 @@ class EgressboxEnvironment:
         return self._workspace.directory
 
     async def run(self, code: str, language: CodeLanguage, *, context: object = None) -> CodeRunResult:
-        if language not in self._languages:
+        if language_named(language) not in self._languages:
             return CodeRunResult(f"{language} is not available; use {' or '.join(self._languages)}", 2)
         result = await self._workspace.sandbox.arun_code(code, language)
         return CodeRunResult((result.stdout + result.stderr + explain(result)).strip(), result.exit_code)

@@ -90,6 +90,12 @@ class EgressboxCodeExecutor(CodeExecutor, Component[EgressboxCodeExecutorConfig]
             settings, timeout, virtual_env_context, fs_read, fs_write, net_allow, max_memory_mb, max_procs
         )
         self._workspace = Workspace(self._sandbox, work_dir)
+        if work_dir is not None and self._workspace.directory == Path.cwd():
+            warnings.warn(
+                "Using the current directory as work_dir is deprecated. The code can change all of it; name another.",
+                DeprecationWarning,
+                stacklevel=2,
+            )
         self._timeout = timeout
         self._functions = list(functions)
         self._functions_module = functions_module
@@ -144,7 +150,9 @@ class EgressboxCodeExecutor(CodeExecutor, Component[EgressboxCodeExecutorConfig]
         self._workspace.close()
 
     async def restart(self) -> None:
-        warnings.warn("No process outlives its code block, so there is nothing to restart.", stacklevel=2)
+        warnings.warn(
+            "No process outlives its code block, so there is nothing to restart. No action is taken.", stacklevel=2
+        )
 
     def _to_config(self) -> EgressboxCodeExecutorConfig:
         settings = without_secrets(self._sandbox._settings)

@@ -14,8 +14,8 @@ from metagpt.const import CONFIG_ROOT, METAGPT_ROOT
 
 from ._result import explain
 from ._sandbox import Sandbox
-from ._settings import Settings, StrPath
-from ._workspace import TempDir, with_packages
+from ._settings import Settings, StrPath, grants
+from ._workspace import Packages, with_packages
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -70,7 +70,7 @@ def install(**settings: Unpack[Settings]) -> None:
 class _Runner:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        self._packages: defaultdict[Path, TempDir] = defaultdict(TempDir)  # by project
+        self._packages: defaultdict[Path, Packages] = defaultdict(Packages)  # by project
 
     async def run_text(self, code: str) -> tuple[Any, str]:
         """Return the code's variable ``result``, and an error or ""."""
@@ -100,7 +100,8 @@ class _Runner:
     def _for_project(self, project: Path, python_paths: list[Path]) -> Sandbox:
         # MetaGPT goes on to read, write and commit the project on the host, following any link in it.
         # So the code's writes go to an overlay and are dropped, unless the caller granted the project.
-        granted = any(project.is_relative_to(Path(rw).resolve()) for rw in self._sandbox._settings.get("rw", []))
+        in_place = [source for source, dest in grants(self._sandbox._settings, "rw") if source == dest]
+        granted = any(project.is_relative_to(source.resolve()) for source in in_place)
         sandbox = self._sandbox._with(
             workdir=project,
             overlay=[] if granted else [project],

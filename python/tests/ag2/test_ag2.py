@@ -13,7 +13,7 @@ from ag2.tools import SandboxCodeTool
 from ag2.tools.code import CodeEnvironment, CodeRunResult
 
 from egressbox.ag2 import EgressboxEnvironment
-from lab import STUBBORN, fetch, need, run_example, stubborn_runs, stubborn_started
+from lab import NOISY, STUBBORN, fetch, need, run_example, stubborn_runs, stubborn_started
 
 
 def call(code: str, language: str) -> ToolCallEvent:
@@ -61,6 +61,17 @@ def test_languages() -> None:
     assert asyncio.run(environment.run("print(42)", "python")).exit_code == 2
     with pytest.raises(ValueError, match="typescript"):
         EgressboxEnvironment(languages=["typescript"])
+
+
+def test_other_names_of_a_language() -> None:
+    environment = EgressboxEnvironment(languages=["Python"])
+    assert environment.supported_languages == ("python",)
+    for name in ("py", "Python"):
+        assert asyncio.run(environment.run("print(42)", name)) == CodeRunResult("42", 0)
+
+
+def test_the_traceback_survives_a_flood() -> None:
+    assert "KeyError: 'the cause'" in asyncio.run(EgressboxEnvironment().run(NOISY, "python")).output
 
 
 def test_timeout_and_cancelling_kill_the_tree() -> None:

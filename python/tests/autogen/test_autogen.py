@@ -5,6 +5,7 @@ import inspect
 import os
 import pickle
 import venv
+import warnings
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from autogen_ext.models.replay import ReplayChatCompletionClient
 from autogen_ext.tools.code_execution import PythonCodeExecutionTool
 
 from egressbox.autogen import CommandLineCodeResult, EgressboxCodeExecutor
-from lab import STUBBORN, USER, fetch, need, run_example, stubborn_runs, stubborn_started
+from lab import NOISY, STUBBORN, USER, fetch, need, run_example, stubborn_runs, stubborn_started
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using LocalCommandLineCodeExecutor", "ignore:No approval function")
 
@@ -153,9 +154,41 @@ def test_filename_reaches_nothing_that_the_code_could_not_write(tmp_path: Path) 
     assert os.listdir(work / ".git/hooks") == []
 
 
-def test_clean_up_follows_no_link(victim: Path) -> None:
+def test_clean_up_follows_no_link(victim: Path, caplog: pytest.LogCaptureFixture) -> None:
     code = f"# filename: sub/victim\nmv sub old && ln -s {victim.parent} sub"
     assert run(EgressboxCodeExecutor(), ("sh", code)).exit_code == 0
+    assert "Failed to delete temporary file" in caplog.text
+
+
+def test_a_file_that_cannot_be_removed_is_logged(caplog: pytest.LogCaptureFixture) -> None:
+    assert run(EgressboxCodeExecutor(), ("sh", "rm $0")).exit_code == 0
+    assert caplog.records == []
+    assert run(EgressboxCodeExecutor(), ("sh", "rm $0; mkdir $0")).exit_code == 0
+    (record,) = caplog.records
+    assert record.levelname == "ERROR"
+    assert record.message.startswith("Failed to delete temporary file")
+    assert record.message.endswith("Is a directory")
+
+
+def test_warnings() -> None:
+    with pytest.warns(UserWarning, match=r"No action is taken\."):
+        asyncio.run(EgressboxCodeExecutor().restart())
+    for here in (".", Path.cwd()):
+        with pytest.warns(DeprecationWarning, match=r"Using the current directory as work_dir is deprecated\."):
+            EgressboxCodeExecutor(work_dir=here)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        EgressboxCodeExecutor(work_dir="work")
+
+
+def test_the_traceback_survives_a_flood() -> None:
+    assert "KeyError: 'the cause'" in run(EgressboxCodeExecutor(), ("python", NOISY)).output
+
+
+def test_pip_installs_over_the_callers_version(index: dict[str, Any]) -> None:
+    blocks = ("sh", "pip install iniconfig==0.1"), ("python", "import iniconfig; print(iniconfig.V)")
+    result = run(EgressboxCodeExecutor(**index), *blocks)
+    assert (result.exit_code, result.output.splitlines()[-1]) == (0, "1")
 
 
 def double(n: int) -> int:

@@ -70,6 +70,7 @@ def test_conversation(victim: Path) -> None:
         [("python", "# filename: a.py\nimport sys; print('out'); print('err', file=sys.stderr)")],
         [("sh", "# a.sh\necho kept > data; exit 3"), ("sh", "echo never")],
         [("html", "<!-- filename: page.html -->\n<p>"), ("javascript", "// a.js\nconsole.log(1)")],
+        [("py", "# a.py\nprint(1)"), ("Python", "# b.py\nprint(2)")],
         [("cobol", "DISPLAY 1")],
         [("python", "# filename: ../escape.py\nprint(1)")],
     ],

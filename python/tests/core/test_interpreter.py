@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import sys
 import sysconfig
+import tempfile
 import venv
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 import egressbox
-from egressbox import Sandbox
+from egressbox import Result, Sandbox, SandboxError
 from egressbox._process import find_binary
 from lab import output_of
 
@@ -88,3 +91,57 @@ def test_user_site_but_never_the_home(tmp_path: Path) -> None:
     code = "import by_user_site\n" + visible(*private)
     python = Path(sys.base_prefix, "bin", VERSION)
     assert call_from(python, site, code, HOME=str(home), PYTHONPATH=str(home)) == "[]\n"
+
+
+def test_python_started_through_a_directory_that_is_not_shown(tmp_path: Path) -> None:
+    venv.create(tmp_path / "venv", symlinks=True)
+    site = tmp_path / "venv/lib" / VERSION / "site-packages"
+    shutil.copytree(Path(egressbox.__file__).parent, site / "egressbox")
+    caller = """
+import sys, egressbox
+sandbox = egressbox.Sandbox(scratch="../out")
+code = "import sys, egressbox; print(sys.prefix)"
+for result in sandbox.run_code(code), sandbox.run([sys.executable, "-c", code]), sandbox.run(f"python -c '{code}'"):
+    print(result.stdout + result.stderr, end="")
+"""
+    for python in ("../venv/bin/python", f"{tmp_path}/cwd/../venv/bin/python"):
+        assert output_of(python, "-c", caller, EGRESSBOX_BINARY=find_binary()) == f"{tmp_path}/venv\n" * 3
+
+
+def test_dot_dot_after_a_link_in_the_interpreters_path(tmp_path: Path) -> None:
+    venv.create(tmp_path / "far/venv", symlinks=True)
+    Path("link").symlink_to(write(tmp_path / "far/sub/file").parent)
+    result = Sandbox(python="link/../venv/bin/python").run_code("import sys; print(sys.prefix)")
+    assert result == Result(f"{tmp_path}/far/venv\n", "", 0)
+
+
+@pytest.fixture
+def under_tmp() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory:
+        yield Path(directory)
+
+
+@pytest.mark.parametrize("grant", ["rw", "ro", "scratch"])
+def test_venv_under_a_dest(under_tmp: Path, grant: str) -> None:
+    venv.create(under_tmp, symlinks=True)
+    python = under_tmp / "bin/python"
+    write(under_tmp / "lib" / VERSION / "site-packages/installed.py", "X = 42")
+    write(under_tmp / "bin/tool", f"#!{python}\nimport installed; print(installed.X)").chmod(0o755)
+    write(Path("t/given"), "given\n")
+    sandbox = Sandbox(python=python, **{grant: "t:/tmp"})
+    code = "import installed; print(installed.X)"
+    assert sandbox.run_code(code) == Result("42\n", "", 0)
+    assert sandbox.run([python, "-c", code]) == Result("42\n", "", 0)
+    assert sandbox.run(f"python -c '{code}'; tool; cat /tmp/given") == Result("42\n42\ngiven\n", "", 0)
+    assert os.listdir("t") == ["given"]
+    write(under_tmp / "bin/postactivate", "export TOKEN=s3cret")
+    assert "s3cret" not in sandbox.run("cat $(dirname $(command -v python))/postactivate").stdout
+
+
+def test_an_editable_install_under_a_dest_is_explained(under_tmp: Path, tmp_path: Path) -> None:
+    venv.create(tmp_path / "venv", symlinks=True)
+    write(tmp_path / "venv/lib" / VERSION / "site-packages/project.pth", str(under_tmp))
+    write(under_tmp / "module.py")
+    os.mkdir("t")
+    with pytest.raises(SandboxError, match=r"Python needs .*module\.py, but .*/t is shown at /tmp"):
+        Sandbox(python=tmp_path / "venv/bin/python", rw="t:/tmp").run("true")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import signal
 import subprocess
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from egressbox import Sandbox
-from lab import PATIENCE, STUBBORN, eventually, stubborn_runs, stubborn_started
+from lab import PATIENCE, STUBBORN, eventually, output_of, stubborn_runs, stubborn_started
 
 
 def test_cancelling_kills_the_tree_before_it_returns() -> None:
@@ -26,6 +27,81 @@ def test_cancelling_kills_the_tree_before_it_returns() -> None:
         assert not stubborn_runs()
 
     asyncio.run(cancel())
+
+
+def test_cancelling_again_and_again_still_waits_and_logs_nothing(caplog: pytest.LogCaptureFixture) -> None:
+    async def cancel() -> None:
+        task = asyncio.create_task(Sandbox().arun(STUBBORN))
+        await stubborn_started()
+        while task.cancel():
+            await asyncio.sleep(0)
+        assert task.cancelled()
+        assert not stubborn_runs()
+
+    asyncio.run(cancel())
+    gc.collect()
+    assert caplog.text == ""
+
+
+def test_a_signal_to_the_binary_is_an_exit_code() -> None:
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(Sandbox(timeout=PATIENCE).run, ["sleep", "987"])
+        eventually(stubborn_runs)
+        children = output_of("ps", "-o", "pid=,comm=", "--ppid", str(os.getpid())).splitlines()
+        (binary,) = (int(line.split()[0]) for line in children if "egressbox" in line)
+        os.kill(binary, signal.SIGTERM)
+    assert run.result().exit_code == 128 + signal.SIGTERM
+
+
+def test_a_fork_neither_holds_the_input_open_nor_removes_the_code() -> None:
+    caller = f"""
+import os, sys, time, concurrent.futures, egressbox
+sandbox = egressbox.Sandbox(scratch=".", timeout={PATIENCE})
+code = "touch started; until [ -e forked ]; do sleep 0.02; done; wc -c; test -e $0"
+run = concurrent.futures.ThreadPoolExecutor().submit(sandbox.run_code, code, "sh", input=b"x" * 5_000_000)
+while not os.path.exists("started") and not run.done():
+    time.sleep(0.02)
+reader, writer = os.pipe()
+if os.fork() == 0:  # lives as long as the caller
+    os.close(writer)
+    os.read(reader, 1)
+    os._exit(0)
+if (child := os.fork()) == 0:
+    import atexit
+    atexit._run_exitfuncs()
+    os._exit(0)
+os.waitpid(child, 0)
+open("forked", "w")
+print(run.result().exit_code, run.result().stdout, end="")
+"""
+    assert output_of(sys.executable, "-c", caller) == "0 5000000\n"
+
+
+def test_forks_at_any_moment_get_no_pipe_of_a_run() -> None:
+    caller = """
+import concurrent.futures, os, stat, egressbox
+def pipes():
+    paths = [f"/proc/self/fd/{fd}" for fd in range(3, 200)]
+    return sum(os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode) for path in paths)
+pool = concurrent.futures.ThreadPoolExecutor(4)
+runs = [pool.submit(egressbox.Sandbox().run, "cat", input="x") for _ in range(24)]
+held = 0
+for _ in range(2000):
+    if (child := os.fork()) == 0:
+        os._exit(pipes())
+    held += os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if runs[-1].done():
+        break
+print(held, "".join(run.result().stdout for run in runs))
+"""
+    assert output_of(sys.executable, "-c", caller) == f"0 {'x' * 24}\n"
+
+
+def test_a_caller_without_standard_streams() -> None:
+    caller = (
+        "import os, egressbox; os.closerange(0, 3); os._exit(egressbox.Sandbox().run('cat', input='x').stdout != 'x')"
+    )
+    output_of(sys.executable, "-c", caller)
 
 
 def test_timeout_kills_the_tree() -> None:

@@ -3,6 +3,7 @@ from __future__ import annotations
 import json
 import os
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pytest
 
 from egressbox import Change, Result, Sandbox, SandboxError, Settings
 from egressbox._process import find_binary
-from lab import SYSTEM_PYTHON, USER, eventually, far_side, fetch, need, output_of
+from lab import NOISY, SYSTEM_PYTHON, USER, eventually, far_side, fetch, need, output_of
 
 
 def test_result() -> None:
@@ -36,9 +37,12 @@ def test_missing_program_is_a_result() -> None:
         ("python", "print(6 * 7)\n#" + "x" * 300_000),
         ("bash", "[[ a ]] && echo 42"),
         ("sh", "echo 42"),
+        ("py", "print(42)"),
+        ("Python", "print(42)"),
+        ("Shell", "echo 42"),
         ("javascript", "console.log(42)"),
     ],
-    ids=["python", "bash", "sh", "javascript"],
+    ids=["python", "bash", "sh", "py", "Python", "Shell", "javascript"],
 )
 def test_run_code(language: str, code: str) -> None:
     need("node" if language == "javascript" else "sh")
@@ -169,6 +173,59 @@ def test_output_is_capped_and_always_text() -> None:
     assert not Sandbox(max_output=4).run("printf 1234").truncated
 
 
+def test_both_ends_of_stderr_are_kept() -> None:
+    result = Sandbox().run_code(NOISY)
+    assert result.truncated
+    assert result.stderr.startswith("first xxx")
+    assert result.stderr.endswith("KeyError: 'the cause'\n")
+    assert len(result.stderr) <= 1 << 20
+
+
+@pytest.mark.parametrize("cap", [200, 201, 202, 203])
+def test_a_cut_is_marked_and_splits_no_character(cap: int) -> None:
+    result = Sandbox(max_output=cap).run("tee /dev/stderr", input="€" * 1000)
+    assert result.stdout == "€" * (cap // 3)
+    assert re.fullmatch(r"€+\n\[\.\.\. \d+ bytes cut \.\.\.\]\n€+", result.stderr)
+    assert cap - 6 <= len(result.stderr.encode()) <= cap
+
+
+def test_a_long_shell_string_runs_as_a_short_one_does() -> None:
+    text = "x" * 140_000
+    result = Sandbox().run(f"echo $0 $#; cat; echo {text}; exit 3", input="in\n")
+    assert result == Result(f"sh 0\nin\n{text}\n", "", 3)
+    with pytest.raises(ValueError, match="NUL"):
+        Sandbox().run(f"echo a\0b {text}")
+
+
+def test_what_linux_cannot_pass_is_explained() -> None:
+    with pytest.raises(SandboxError, match="128 KiB"):
+        Sandbox().run(["echo", "x" * 140_000])
+    with pytest.raises(SandboxError, match="128 KiB"):
+        Sandbox(env={"A": "x" * 140_000}).run("true")
+
+
+def test_kinds_of_input() -> None:
+    assert Sandbox().run("cat", input=None) == Result("", "", 0)
+    assert Sandbox().run_code("cat", "sh", input=None) == Result("", "", 0)
+    assert Sandbox().run("cat", input=bytearray(b"a")).stdout == "a"
+    assert Sandbox().run("cat", input=memoryview(b"a")).stdout == "a"
+    with pytest.raises(TypeError, match="not int"):
+        Sandbox().run("cat", input=3)
+
+
+def test_scratch_at_another_place() -> None:
+    result = Sandbox(scratch="w:/workspace").run_code("import os; print(os.getcwd()); open('made', 'w')")
+    assert result == Result("/workspace\n", "", 0)
+    assert [str(path) for path in sorted(Path().rglob("*"))] == ["w", "w/made"]
+
+
+def test_live(tmp_path: Path) -> None:
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/f").write_text("42")
+    result = Sandbox(live="../data:/data").run("cat /data/f; echo > /data/f")
+    assert (result.stdout, "Read-only" in result.stderr) == ("42", True)
+
+
 def test_large_input_whether_read_or_not() -> None:
     assert Sandbox().run("cat", input=b"x" * 500_000).stdout == "x" * 500_000
     assert Sandbox().run("true", input=b"x" * 500_000).exit_code == 0
@@ -197,6 +254,7 @@ def test_bad_value_raises_and_nothing_runs(settings: dict[str, Any], cause: str)
         ({"allow": [443]}, "expected a string"),
         ({"rw": ""}, "empty"),
         ({"rw": Path("a:/etc")}, "PATH:/DEST"),
+        ({"scratch": Path("a:/etc")}, "PATH:/DEST"),
         ({"env": {"A=B": "c"}}, "contains '='"),
         ({"max_output": 0}, "positive"),
     ],

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 from typing import Callable
 
@@ -21,6 +22,8 @@ SYSTEM_PYTHON = "/usr/bin/python3"  # that user can run it, unlike one in root's
 
 # A command that never ends by itself, and whose child leaves its session and ignores SIGTERM.
 STUBBORN = "trap '' TERM; setsid sleep 987 & wait"
+# Python that fills stderr past any cap, and then fails.
+NOISY = "import sys; print('first', 'x' * 3_000_000, file=sys.stderr); raise KeyError('the cause')"
 
 
 def fetch(host: str) -> str:
@@ -65,3 +68,17 @@ def output_of(*command: str | Path, cwd: Path | None = None, **env: str) -> str:
 
 def run_example(name: str) -> str:
     return output_of(sys.executable, PROJECT / "examples" / name)
+
+
+def write_wheel(index: Path, name: str, version: str, files: dict[str, str]) -> None:
+    info = f"{name}-{version}.dist-info"
+    files = {
+        **files,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    (index / name).mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(index / name / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        for path, text in files.items():
+            wheel.writestr(path, text)
