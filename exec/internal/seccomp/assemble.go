@@ -32,14 +32,13 @@ func (f *filter) assemble() []unix.SockFilter {
 			spans = append(spans, span{first, rules})
 		}
 	}
-	unlisted := []rule{when(f.otherwise)}
 	for nr, rules := range &f.rules {
 		if len(rules) == 0 {
-			rules = unlisted
+			rules = f.unlisted(nr)
 		}
 		add(uint32(nr), rules)
 	}
-	add(numberLimit, unlisted)
+	add(numberLimit, f.unlisted(numberLimit))
 	add(x32Bit, []rule{when(enosys)})
 
 	p := program{otherwise: f.otherwise, returns: map[action]label{}}

@@ -12,6 +12,16 @@ type filter struct {
 	arch      arch
 	rules     [numberLimit][]rule // by call number; the first rule that matches decides
 	otherwise action
+	// newerFrom, unless it is 0, is the number from which a call without rules gets ENOSYS.
+	newerFrom int
+}
+
+// unlisted returns what holds for a call that has no rules.
+func (f *filter) unlisted(nr int) []rule {
+	if f.newerFrom > 0 && nr >= f.newerFrom {
+		return []rule{when(enosys)}
+	}
+	return []rule{when(f.otherwise)}
 }
 
 // An action is a SECCOMP_RET value with its data.

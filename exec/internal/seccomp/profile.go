@@ -71,6 +71,7 @@ func compile(dockerJSON []byte, pass Pass, h host) ([]unix.SockFilter, error) {
 			f.rules[nr] = rules[:i+1]
 		}
 	}
+	f.spareNewerCalls()
 	pass.addTo(f)
 
 	code := f.assemble()
@@ -78,6 +79,25 @@ func compile(dockerJSON []byte, pass Pass, h host) ([]unix.SockFilter, error) {
 		return nil, errTooLong
 	}
 	return code, nil
+}
+
+// spareNewerCalls answers ENOSYS to the calls that are newer than a profile which
+// refuses by default. Programs then fall back to an older call, where EPERM would
+// make them fail. As in runc, they are those above the highest that it names.
+func (f *filter) spareNewerCalls() {
+	if f.otherwise.permits() {
+		return
+	}
+	for nr, rules := range &f.rules {
+		if len(rules) > 0 {
+			f.newerFrom = nr + 1
+		}
+	}
+	// Some of Docker's profiles name later calls, but not this one, with which glibc starts a thread.
+	clone3, _ := f.arch.number("clone3")
+	if len(f.rules[clone3]) == 0 && f.otherwise.leniency() == enosys.leniency() {
+		f.rules[clone3] = []rule{when(enosys)}
+	}
 }
 
 var errTooLong = errors.New("the profile needs more than the kernel's 4096 instructions; use fewer rules with args")
@@ -91,7 +111,7 @@ func (pass Pass) addTo(f *filter) {
 		nr, _ := f.arch.number(name)
 		rules := f.rules[nr]
 		if len(rules) == 0 {
-			rules = []rule{when(f.otherwise)}
+			rules = f.unlisted(nr)
 		}
 		if !rules[0].equal(when(allow)) {
 			f.rules[nr] = append([]rule{shown}, rules...)

@@ -52,6 +52,29 @@ func TestDockerDefaultProfile(t *testing.T) {
 	}
 }
 
+func TestCallsNewerThanTheProfileGetENOSYS(t *testing.T) {
+	profile := func(otherwise, names string) []byte {
+		return fmt.Appendf(nil, `{"defaultAction": "SCMP_ACT_%s", "syscalls": [{"names": [%s], "action": "SCMP_ACT_ALLOW"}]}`, otherwise, names)
+	}
+	for _, a := range []arch{amd64, arm64} {
+		for name, otherwise := range map[string]action{"ERRNO": eperm, "KILL_PROCESS": kill} {
+			m := load(t, a, profile(name, `"read", "statx"`))
+			m.expect(allow, "statx")
+			m.expect(otherwise, "mount")
+			m.expect(enosys, "io_pgetevents") // the very next
+			m.expect(enosys, "clone3")
+			m.expect(enosys, "faccessat2")
+			if got := m.raw(a, numberLimit+100); got != enosys {
+				t.Errorf("a call of the future gets %#x", got)
+			}
+		}
+		m := load(t, a, profile("ERRNO", `"faccessat2"`))
+		m.expect(enosys, "clone3")
+		m.expect(eperm, "close_range")
+		load(t, a, profile("LOG", `"read"`)).expect(unix.SECCOMP_RET_LOG, "clone3")
+	}
+}
+
 func TestProfileEntries(t *testing.T) {
 	const deny = `"names": ["dup"], "action": "SCMP_ACT_ERRNO"`
 	for fields, want := range map[string]action{
