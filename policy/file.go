@@ -20,9 +20,8 @@ func ParseFile(name string, data []byte) ([]Value, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	// The parser builds a whole array before we see any of it. A rule may have a few commas of its own.
-	if strings.Count(text, ",") > 4*MaxRules {
-		return nil, fmt.Errorf("%s: %w", name, errTooManyRules())
+	if offset, err := checkStructure(text); err != nil {
+		return nil, fmt.Errorf("%s:%d: %w", name, 1+strings.Count(text[:offset], "\n"), err)
 	}
 	f := policyFile{name: name, settings: Settings(), line: 1, keyLines: map[string]int{}}
 	f.parser.Reset([]byte(text))
@@ -64,15 +63,15 @@ func (f *policyFile) expression(node *unstable.Node) error {
 	}
 	key := strings.Join(parts, ".")
 	if node.Kind != unstable.KeyValue {
-		return fmt.Errorf("a policy file has no sections; remove the line [%s], and keep its keys at the top level", key)
+		return fmt.Errorf("a policy file has no sections; remove the line [%.100s], and keep its keys at the top level", key)
 	}
 	i := slices.IndexFunc(f.settings, func(s Setting) bool { return s.Key == key })
 	if i < 0 && key != CommandKey {
 		nearest, near := NearestKey(parts[len(parts)-1], CommandKey)
 		if near {
-			return fmt.Errorf("unknown key %q; did you mean %s?", key, nearest)
+			return fmt.Errorf("unknown key %.100q; did you mean %s?", key, nearest)
 		}
-		return fmt.Errorf("unknown key %q; the keys are the flags in egressbox --help, and the nearest is %s", key, nearest)
+		return fmt.Errorf("unknown key %.100q; the keys are the flags in egressbox --help, and the nearest is %s", key, nearest)
 	}
 	if first := f.keyLines[key]; first != 0 {
 		return fmt.Errorf("%s is set on line %d already; merge the two", key, first)
@@ -99,6 +98,9 @@ func (f *policyFile) expression(node *unstable.Node) error {
 
 func (f *policyFile) scalar(key string, node *unstable.Node) error {
 	f.moveTo(int(node.Raw.Offset))
+	if len(node.Data) > maxValue {
+		return fmt.Errorf("%s has a value of more than %v; check its quotes", key, Size(maxValue))
+	}
 	text := string(node.Data)
 	switch {
 	case strings.Contains(text, undecodable):
