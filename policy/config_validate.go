@@ -3,12 +3,18 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"path"
+	"slices"
 	"strings"
 )
 
-// Validate refuses settings that contradict each other. Rules are checked
-// against each other by New.
+// Validate refuses each value that its flag would refuse, and settings that
+// contradict each other. Rules are checked by New.
 func (c *Config) Validate() error {
+	if err := c.validateValues(); err != nil {
+		return err
+	}
 	if flag := c.needsNetwork(); c.Net == NetNone && flag != "" {
 		return fmt.Errorf("--net none contradicts %s; drop one of them", flag)
 	}
@@ -28,6 +34,51 @@ func (c *Config) Validate() error {
 				return fmt.Errorf("--env %s would hand the command what --secret keeps from it; drop the --env", name)
 			}
 		}
+	}
+	return nil
+}
+
+// validateValues is for a Config that a program has filled in. It writes each
+// value as text and has the flag read that, so that the two cannot disagree.
+func (c *Config) validateValues() error {
+	if c.Net > NetNone {
+		return fmt.Errorf("--net: %d is not a network mode; choose NetRelay, NetRouted or NetNone", c.Net)
+	}
+	inPlace := func(path string) string { return path }
+	rest := *c
+	rest.Allow, rest.Deny = nil, nil // only a parser can make a Rule
+	for _, s := range Settings() {
+		if strings.HasSuffix(s.Placeholder, "[:DEST]") {
+			continue // a Grant's path may hold colons that the flag would misread
+		}
+		for _, text := range s.Get(&rest, inPlace) {
+			if err := s.Set(&Config{}, text, inPlace); err != nil {
+				return fmt.Errorf("--%s: %w", s.Key, err)
+			}
+		}
+	}
+	grants := map[string][]Grant{"ro": c.RO, "live": c.Live, "rw": c.RW}
+	if c.Scratch != "" || c.ScratchDest != "" {
+		grants["scratch"] = []Grant{{Path: c.Scratch, Dest: c.ScratchDest}}
+	}
+	for _, key := range slices.Sorted(maps.Keys(grants)) {
+		for _, grant := range grants[key] {
+			if err := grant.validate(); err != nil {
+				return fmt.Errorf("--%s: %w", key, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (g Grant) validate() error {
+	switch {
+	case strings.TrimSpace(g.Path) == "" && g.Dest == "" || g.Path == "":
+		return errors.New("the path is empty; give one, or leave the setting out")
+	case strings.Contains(g.Path+g.Dest, "\x00"):
+		return errors.New("the path holds a NUL byte; remove it")
+	case g.Dest != "" && !path.IsAbs(g.Dest):
+		return fmt.Errorf("the destination %q is relative; start it with /", g.Dest)
 	}
 	return nil
 }
