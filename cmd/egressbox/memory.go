@@ -4,6 +4,8 @@ import (
 	"os"
 	"runtime/debug"
 	"time"
+
+	"github.com/egressbox/egressbox/sandbox"
 )
 
 // memoryLimit is where package memory refuses the command's traffic, unless GOMEMLIMIT says
@@ -11,6 +13,7 @@ import (
 const memoryLimit = 512 << 20
 
 func init() {
+	sandbox.CapMemory()
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(memoryLimit)
 	}

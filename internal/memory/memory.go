@@ -1,14 +1,15 @@
 // Package memory is the cap behind all the others. Each of those bounds one thing that a command
 // can make the supervisor hold, but they multiply, and net/http holds things that none of them counts.
 //
-// The cap is the Go runtime's memory limit, so it is one for the whole process, and there is none
-// in a program that sets no limit.
+// The cap is the Go runtime's memory limit, so it is one for the whole process. It holds only
+// after Enforce: in a program that has other work, a full heap says nothing about the command.
 package memory
 
 import (
 	"runtime"
 	"runtime/metrics"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,6 +23,11 @@ const (
 	spentFor = 250 * time.Millisecond
 )
 
+var enforced atomic.Bool
+
+// Enforce turns the cap on. It is for a process that does little but supervise.
+func Enforce() { enforced.Store(true) }
+
 var last struct {
 	sync.Mutex
 	spent bool
@@ -31,6 +37,9 @@ var last struct {
 // Spent reports whether the caller must refuse what would take more memory. Near the limit it
 // waits for a collection, which holds back all who are filling the heap.
 func Spent() bool {
+	if !enforced.Load() {
+		return false
+	}
 	last.Lock()
 	defer last.Unlock()
 	if time.Until(last.until) > 0 {

@@ -12,6 +12,7 @@ func TestSpentOnlyWhileMemoryIsHeld(t *testing.T) {
 	const limit = 60 << 20
 	held := make([]byte, limit*3/4)
 	runtime.GC()
+	Enforce()
 	if Spent() {
 		t.Error("spent without a limit")
 	}
