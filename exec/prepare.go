@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/exec/internal/landlock"
 	"github.com/egressbox/egressbox/exec/internal/layout"
 	"github.com/egressbox/egressbox/exec/internal/limits"
 	"github.com/egressbox/egressbox/exec/internal/pid1"
@@ -50,6 +51,8 @@ type Process struct {
 	initStderr      *os.File
 	initStatus      unix.WaitStatus // set once reaped is closed
 
+	notice  func(string)
+	watch   layout.Watch
 	hints   []string
 	tmpSize int64
 	review  *review
@@ -139,10 +142,14 @@ func (p *Process) Prepare(spec Spec) error {
 	} else if hostfs.Unsure(err) {
 		return err
 	}
+	socketsGuarded, err := landlock.GuardsSockets()
+	if err != nil {
+		return err
+	}
 	planned, err := layout.New(layout.Request{
 		Grants: spec.Grants, Workdir: cmp.Or(p.config.Workdir, spec.Grants.ScratchDest), Args: p.config.Command, Programs: spec.Programs,
 		Env: p.config.Env, Extra: spec.Env, Files: spec.Files,
-		Protected: spec.Protected, Secret: spec.Secret, User: p.identity.User,
+		Protected: spec.Protected, Secret: spec.Secret, User: p.identity.User, SocketsGuarded: socketsGuarded,
 	})
 	if err != nil {
 		return err
@@ -155,8 +162,9 @@ func (p *Process) Prepare(spec Spec) error {
 	for _, notice := range slices.Concat(planned.Notices, p.limits.Notices()) {
 		spec.Notice(notice)
 	}
+	p.notice, p.watch = spec.Notice, planned.Watch
 	p.hints, p.tmpSize = planned.Hints, tmpSize(p.config)
-	setup.Plan = rootfs.Plan{Entries: planned.Entries, TmpSize: p.tmpSize, HostRoot: p.identity.UID == 0}
+	setup.Plan = rootfs.Plan{Entries: planned.Entries, TmpSize: p.tmpSize, HostRoot: p.identity.UID == 0, SocketsGuarded: socketsGuarded}
 	setup.Workdir, setup.Env = planned.Workdir, planned.Env
 
 	var trees []*os.File
@@ -187,7 +195,11 @@ func (p *Process) Ready() (err error) {
 	if report.Err != nil {
 		return report.Err
 	}
-	return nil
+	leftOut, err := rootfs.LeftOut(p.files[pid1.FilePrivate])
+	if leftOut != "" {
+		p.notice(leftOut)
+	}
+	return err
 }
 
 func tmpSize(cfg *policy.Config) int64 {

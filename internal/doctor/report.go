@@ -31,6 +31,8 @@ func HostProbes() []Probe {
 		{Name: "user namespaces", Try: func() (string, error) { return "can be created", h.userNamespace() }},
 		{Name: "Landlock", Try: landlockVersion, Without: "files are guarded by mounts alone; " +
 			"for the second layer, add landlock to the kernel's lsm= parameter, or let a container's system call filter pass landlock_*"},
+		{Name: "read-only views", Try: liveViews, Without: "the host's locks, watchers and replaced files do not cross them\n" +
+			"where that matters, name the directory with --live; a socket or FIFO in it may then be usable"},
 	}
 }
 
@@ -40,6 +42,17 @@ func landlockVersion() (string, error) {
 		return "", errno
 	}
 	return fmt.Sprint("version ", version), nil
+}
+
+// liveViews reports which kind of mount shows a read-only directory.
+func liveViews() (string, error) {
+	// The first Landlock that guards sockets, which a bind mount would otherwise pass.
+	const needed = 9
+	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	if errno != 0 || version < needed {
+		return "", fmt.Errorf("overlays, for want of Landlock version %d", needed)
+	}
+	return "live bind mounts; under /tmp or a writable grant, only with --live", nil
 }
 
 // Report tries the probes in order, writes a line on each, and reports whether a default

@@ -6,7 +6,9 @@
 package landlock
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"os"
 	"unsafe"
 
@@ -23,6 +25,9 @@ const (
 		unix.LANDLOCK_ACCESS_FS_TRUNCATE | unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 )
 
+// socketsVersion is the first that can refuse a connection to a socket file.
+const socketsVersion = 9
+
 // handled returns what a kernel with this Landlock version can restrict.
 func handled(version uintptr) (attr unix.LandlockRulesetAttr) {
 	attr.Handled_access_fs = unix.LANDLOCK_ACCESS_FS_REFER<<1 - 1
@@ -32,21 +37,40 @@ func handled(version uintptr) (attr unix.LandlockRulesetAttr) {
 	if version >= 6 {
 		attr.Scoped = unix.LANDLOCK_SCOPE_SIGNAL | unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
 	}
-	if version >= 9 {
+	if version >= socketsVersion {
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 	}
 	return attr
 }
 
+// kernelVersion returns 0 if the kernel has no Landlock.
+func kernelVersion() (uintptr, error) {
+	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	switch errno {
+	case 0:
+		return version, nil
+	case unix.ENOSYS, unix.EOPNOTSUPP, unix.EPERM: // the last from a container's filter
+		return 0, nil
+	}
+	return 0, fmt.Errorf("ask for Landlock's version: %w", errno)
+}
+
+// GuardsSockets reports whether Landlock can keep a command from connecting to the host's sockets.
+func GuardsSockets() (bool, error) {
+	version, err := kernelVersion()
+	return version >= socketsVersion, err
+}
+
 // Ruleset returns the ruleset for the root that was built from plan and
 // entered, or nil if the kernel has no usable Landlock.
 func Ruleset(plan rootfs.Plan) (*os.File, error) {
-	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	if errno != 0 && errno != unix.ENOSYS && errno != unix.EOPNOTSUPP && errno != unix.EPERM { // the last from a container's filter
-		return nil, fmt.Errorf("ask for Landlock's version: %w", errno)
-	}
-	// Version 1 forbids every rename between directories.
-	if errno != 0 || version < 2 {
+	version, err := kernelVersion()
+	switch {
+	case err != nil:
+		return nil, err
+	case plan.SocketsGuarded && version < socketsVersion:
+		return nil, errors.New("the root was planned for a Landlock that guards sockets, and init cannot use it")
+	case version < 2: // version 1 forbids every rename between directories
 		return nil, nil
 	}
 	attr := handled(version)
@@ -55,17 +79,10 @@ func Ruleset(plan rootfs.Plan) (*os.File, error) {
 		return nil, fmt.Errorf("create Landlock ruleset: %w", errno)
 	}
 	file := os.NewFile(ruleset, "landlock")
-	err := allow(ruleset, "/", read)
+	err = allow(ruleset, "/", read)
 	for _, entry := range plan.Entries {
-		switch entry.Kind {
-		case rootfs.Writable, rootfs.Overlay, rootfs.Private, rootfs.Device, rootfs.Terminals, rootfs.Proc:
-			access := attr.Handled_access_fs
-			if !entry.IsDir {
-				access &= onFiles
-			}
-			if err == nil {
-				err = allow(ruleset, entry.Dest, access)
-			}
+		if err == nil && entry.Kind.TakesWrites() {
+			err = allow(ruleset, entry.Dest, attr.Handled_access_fs&accessTo(entry))
 		}
 	}
 	if err != nil {
@@ -73,6 +90,19 @@ func Ruleset(plan rootfs.Plan) (*os.File, error) {
 		return nil, err
 	}
 	return file, nil
+}
+
+// accessTo returns the rights on an entry that takes writes. What is mounted below it has them too.
+func accessTo(entry rootfs.Entry) uint64 {
+	access := uint64(math.MaxUint64)
+	if entry.Kind != rootfs.Writable {
+		// Only --rw leads to a socket of the host's. The command needs no right to reach its own.
+		access &^= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
+	}
+	if !entry.IsDir {
+		access &= onFiles
+	}
+	return access
 }
 
 func allow(ruleset uintptr, path string, access uint64) error {

@@ -42,8 +42,8 @@ func (p *planner) show(path string) {
 	if !p.free(path) {
 		return
 	}
-	if info, err := os.Lstat(path); err == nil {
-		if entry, ok := readOnly(path, path, info.Mode()); ok {
+	if info, err := os.Lstat(path); p.looked(err) {
+		if entry, ok := p.readOnly(path, path, info.Mode()); ok {
 			entry.Tree = path
 			p.put(entry)
 		}
@@ -52,14 +52,14 @@ func (p *planner) show(path string) {
 
 // readOnly returns the entry that shows a host path read-only. There is none
 // for a socket, FIFO or device.
-func readOnly(source, dest string, mode fs.FileMode) (rootfs.Entry, bool) {
+func (p *planner) readOnly(source, dest string, mode fs.FileMode) (rootfs.Entry, bool) {
 	entry := rootfs.Entry{Kind: rootfs.Bind, Dest: dest, Source: source, IsDir: mode.IsDir()}
 	switch {
 	case mode.IsDir():
 		entry.Kind = rootfs.View
 	case mode&fs.ModeSymlink != 0:
 		target, err := os.Readlink(source)
-		return link(dest, target), err == nil
+		return link(dest, target), p.looked(err)
 	}
 	return entry, mode.IsDir() || mode.IsRegular()
 }

@@ -118,7 +118,7 @@ func describe(planned Layout, path string) string {
 		return "absent"
 	case slices.Contains(inner.Omit, strings.TrimPrefix(path, inner.Dest+"/")):
 		return "absent"
-	case whole && inner.Kind == rootfs.Writable:
+	case whole && inner.Kind == rootfs.Writable, slices.Contains(inner.Pins, strings.TrimPrefix(path, inner.Dest+"/")):
 		return "pinned"
 	}
 	return map[rootfs.Kind]string{

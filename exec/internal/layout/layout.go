@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/exec/internal/toolchain"
@@ -44,6 +45,8 @@ type Request struct {
 	// Protected host files stay read-only under a writable grant. Secret ones are hidden.
 	Protected, Secret []string
 	User              User
+	// SocketsGuarded is set if Landlock can keep the command from the host's sockets.
+	SocketsGuarded bool
 }
 
 // A Layout is a root, and how the command starts in it.
@@ -55,6 +58,7 @@ type Layout struct {
 	Toolchains []string
 	// Notices are for the user now, and Hints if the command fails.
 	Notices, Hints []string
+	Watch          Watch
 }
 
 type planner struct {
@@ -65,6 +69,7 @@ type planner struct {
 	// hostDir is the working directory's path on the host, if it has one. startDir is the caller's.
 	hostDir, startDir string
 	gitDirs           int
+	liveParts         int
 	// err is why something could not be protected or hidden.
 	err error
 }
@@ -73,6 +78,7 @@ type planner struct {
 // only where nothing from the host is already.
 func New(request Request) (Layout, error) {
 	p := &planner{Request: request, entries: map[string]*rootfs.Entry{}, accounts: readAccounts()}
+	p.Watch.since = time.Now()
 	p.looked(p.accounts.err)
 	if start, err := hostfs.Resolve("."); p.looked(err) {
 		p.startDir = start.Real
@@ -100,9 +106,17 @@ func New(request Request) (Layout, error) {
 	if err := p.checkWorkdir(); err != nil {
 		return Layout{}, err
 	}
+	p.mergeInnerGrants()
 	p.pinParents()
-	if err := p.separateMounts(); err != nil {
+	toScan, err := p.separateMounts()
+	if err != nil {
 		return Layout{}, err
+	}
+	p.scan(toScan)
+	p.checkLoneDatabases()
+	p.watchMounts()
+	if p.err != nil {
+		return Layout{}, p.err
 	}
 	p.Toolchains = slices.DeleteFunc(p.Toolchains, func(path string) bool { return len(p.views(path)) == 0 }) // hidden
 	p.explainAbsentArguments()
@@ -190,7 +204,7 @@ func (p *planner) finish() (Layout, error) {
 	for _, dest := range slices.Sorted(maps.Keys(p.entries)) {
 		entry, above := p.entries[dest], p.cover(filepath.Dir(dest))
 		entry.Exists = above.Kind.FromHost()
-		if entry.Exists && !p.hasMountPoint(entry, above) {
+		if entry.Exists && !entry.Optional && !p.hasMountPoint(entry, above) {
 			return Layout{}, fmt.Errorf("cannot put %s in the sandbox: it would have to be created in %s on the host; create it there, or choose another place", dest, above.Source)
 		}
 		p.Entries = append(p.Entries, *entry)

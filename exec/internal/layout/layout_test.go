@@ -57,7 +57,7 @@ func TestWhatIsProtected(t *testing.T) {
 			".git/HEAD": "writable", ".git/config": "read-only", ".git/hooks/new": "read-only", ".git": "pinned",
 			".git/modules/a/b/config": "read-only", "x/y/.git/hooks/new": "read-only", "tree/.git": "read-only",
 		}},
-		"a git setting that is named": {".git/config .git/hooks/", "--rw=. --rw=.git/config", paths{".git/config": "pinned", ".git/hooks": "read-only"}},
+		"a git setting that is named": {".git/config .git/hooks/", "--rw=. --rw=.git/config", paths{".git/config": "writable", ".git/hooks": "read-only"}},
 		"a read-only grant":           {"a/b/c", "--rw=. --ro=a/b", paths{"a/b/c": "read-only", "a": "pinned"}},
 		"a read-only grant shown elsewhere": {"repo/.git/HEAD repo/.git/config repo/c", "--rw=. --ro=repo:/src", paths{
 			"repo/c": "read-only", "repo/.git/HEAD": "read-only", "/src/c": "read-only",

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 )
 
@@ -38,22 +40,54 @@ func (p *planner) protect(path string) {
 	}
 }
 
-// pinParents makes mount points, which cannot be renamed, of the writable directories above each
-// entry. Otherwise the command could move the entry away with one of them, and put its own in that place.
+// mergeInnerGrants drops the mount of a writable grant that shows just what the one around it would,
+// since nothing can be renamed or linked from one mount to another.
+func (p *planner) mergeInnerGrants() {
+	for _, dest := range slices.Sorted(maps.Keys(p.entries)) {
+		inner := p.entries[dest]
+		if inner.Kind != rootfs.Writable {
+			continue
+		}
+		outer := p.cover(filepath.Dir(dest))
+		if outer.Kind == rootfs.Writable && mirrors(inner, outer) && p.mappedAlike(inner, outer) {
+			delete(p.entries, dest)
+			if inner.IsDir { // or the command could put a symlink where a later run's grant leads
+				pin(outer, dest)
+			}
+		}
+	}
+}
+
+// mappedAlike reports whether two grants show their files with the same owners. When root is the
+// caller, each grant is mapped so that its own owner is the command's user.
+func (p *planner) mappedAlike(a, b *rootfs.Entry) bool {
+	var statA, statB unix.Stat_t
+	return os.Geteuid() != 0 ||
+		p.looked(unix.Lstat(a.Tree, &statA)) && p.looked(unix.Lstat(b.Tree, &statB)) && statA.Uid == statB.Uid && statA.Gid == statB.Gid
+}
+
+// pinParents keeps the writable directories above each entry from being renamed. Otherwise the
+// command could move the entry away with one of them, and put its own in that place.
 func (p *planner) pinParents() {
 	if len(p.Grants.Writable) == 0 {
 		return
 	}
-	for _, entry := range slices.Collect(maps.Values(p.entries)) {
+	for _, entry := range p.entries {
 		parent := filepath.Dir(entry.Dest)
-		if outer := p.cover(parent); entry.Kind == rootfs.Writable && entry.Source == rebase(entry.Dest, outer.Dest, outer.Source) {
+		if entry.Kind == rootfs.Writable && mirrors(entry, p.cover(parent)) {
 			continue // it shows what the outer grant would, so it guards nothing
 		}
 		for dir := parent; dir != "/"; dir = filepath.Dir(dir) {
-			if mount := p.cover(dir); mount.Kind == rootfs.Writable && p.entries[dir] == nil {
-				source := rebase(dir, mount.Dest, mount.Source)
-				p.put(rootfs.Entry{Kind: rootfs.Writable, Dest: dir, Source: source, Tree: mount.Tree, IsDir: true})
+			if mount := p.cover(dir); mount.Kind == rootfs.Writable && mount.Dest != dir {
+				pin(mount, dir)
 			}
 		}
+	}
+}
+
+// pin keeps the directory at dest, below a writable mount, from being renamed.
+func pin(mount *rootfs.Entry, dest string) {
+	if path := dest[len(mount.Dest)+1:]; !slices.Contains(mount.Pins, path) {
+		mount.Pins = append(mount.Pins, path)
 	}
 }

@@ -15,39 +15,83 @@ import (
 	"github.com/egressbox/egressbox/internal/hostfs"
 )
 
-// separateMounts splits each View that one overlay cannot show: an overlay does
-// not reach into other mounts, and nothing can be created in it to mount on.
-// Such a directory becomes an empty one that holds a view of each of its entries.
-func (p *planner) separateMounts() error {
-	var mountPoints []string
+// unbindable filesystems reach the host's processes or kernel through plain files, or mount more when
+// entered. A live view never takes them along.
+var unbindable = []string{"proc", "mqueue", "devpts", "devtmpfs", "nsfs", "bpf", "debugfs", "tracefs", "rpc_pipefs", "autofs"}
+
+// A hostMount is one line of the host's mount table.
+type hostMount struct{ point, fstype string }
+
+// separateMounts decides how each View is mounted, and returns the directories that are left to scan.
+//
+// A View is split if one mount cannot show it: an overlay does not reach into other mounts, and nothing
+// can be created in a host directory to mount on. It becomes an empty directory with a view of each entry.
+func (p *planner) separateMounts() (toScan []*rootfs.Entry, err error) {
+	var table []hostMount
 	for queue := slices.Sorted(maps.Keys(p.entries)); len(queue) > 0; queue = queue[1:] {
 		entry := p.entries[queue[0]]
 		if entry.Kind != rootfs.View && entry.Kind != rootfs.Overlay {
 			continue
 		}
-		if mountPoints == nil {
-			var err error
-			if mountPoints, err = readMountPoints(); err != nil {
-				return err
+		if table == nil {
+			if table, err = readMounts(); err != nil {
+				return nil, err
 			}
 		}
 		source := entry.Source
-		inner := slices.IndexFunc(mountPoints, func(point string) bool { return point != source && hostfs.Within(point, source) })
+		inner := mountsUnder(table, source)
+		if entry.Kind == rootfs.Overlay {
+			if len(inner) > 0 {
+				return nil, fmt.Errorf("--overlay %s: %s is another mount, which an overlay cannot hold; name the directories beside it", source, inner[0].point)
+			}
+			toScan = append(toScan, entry)
+			continue
+		}
+		live := p.mayBeLive(entry) && !slices.ContainsFunc(append(inner, mountAt(table, source)), isUnbindable)
+		frozen := p.frozenDirs(entry)
+		oneBind := live && len(frozen) == 0
 		switch {
-		case entry.Kind == rootfs.Overlay && inner >= 0:
-			return fmt.Errorf("--overlay %s: %s is another mount, which an overlay cannot hold; name the directories beside it", source, mountPoints[inner])
-		case entry.Kind == rootfs.Overlay:
-		case inner >= 0 || p.lacksMountPoint(entry):
+		case len(inner) > 0 && !oneBind, p.lacksMountPoint(entry):
 			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: entry.Dest, IsDir: true})
 			queue = append(queue, p.showEntries(entry, func(name string) bool { return !slices.Contains(entry.Omit, name) })...)
-		case holdsNoSockets(source):
+			continue
+		case len(inner) == 0 && holdsNoSockets(source):
 			entry.Kind = rootfs.Bind
 			for _, omitted := range entry.Omit {
 				p.put(rootfs.Entry{Kind: rootfs.Mask, Dest: entry.Dest + "/" + omitted})
 			}
+			continue
+		}
+		toScan = append(toScan, entry)
+		if oneBind {
+			entry.Kind = rootfs.Bind
+		} else if live {
+			toScan = append(toScan, p.bindSubdirectories(entry, frozen)...)
 		}
 	}
-	return nil
+	return toScan, nil
+}
+
+func isUnbindable(mount hostMount) bool { return slices.Contains(unbindable, mount.fstype) }
+
+// mountsUnder returns the mounts below dir.
+func mountsUnder(table []hostMount, dir string) (inner []hostMount) {
+	for _, mount := range table {
+		if mount.point != dir && hostfs.Within(mount.point, dir) {
+			inner = append(inner, mount)
+		}
+	}
+	return inner
+}
+
+// mountAt returns the mount that holds dir. Of two on one point, the later covers the earlier.
+func mountAt(table []hostMount, dir string) (holder hostMount) {
+	for _, mount := range table {
+		if hostfs.Within(dir, mount.point) && len(mount.point) >= len(holder.point) {
+			holder = mount
+		}
+	}
+	return holder
 }
 
 // lacksMountPoint reports whether something is planned in dir where the host has nothing.
@@ -64,11 +108,14 @@ func (p *planner) lacksMountPoint(dir *rootfs.Entry) bool {
 // showEntries shows, one by one, the wanted entries of a host directory, and
 // returns where.
 func (p *planner) showEntries(dir *rootfs.Entry, wanted func(name string) bool) (dests []string) {
-	children, _ := os.ReadDir(dir.Source)
+	children, err := os.ReadDir(dir.Source)
+	if !p.looked(err) {
+		p.Notices = append(p.Notices, fmt.Sprintf("the entries of %s could not be shown (%v); grant each one that the command needs", dir.Source, err))
+	}
 	for _, child := range children {
 		name := child.Name()
 		dest := filepath.Join(dir.Dest, name)
-		entry, ok := readOnly(filepath.Join(dir.Source, name), dest, child.Type())
+		entry, ok := p.readOnly(filepath.Join(dir.Source, name), dest, child.Type())
 		if !ok || !wanted(name) || p.entries[dest] != nil {
 			continue
 		}
@@ -93,18 +140,20 @@ func holdsNoSockets(dir string) bool {
 	}, stat.Type)
 }
 
-func readMountPoints() ([]string, error) {
+func readMounts() ([]hostMount, error) {
 	table, err := os.ReadFile("/proc/self/mountinfo")
 	if err != nil {
 		return nil, fmt.Errorf("list the host's mounts: %w", err)
 	}
-	var points []string
+	var mounts []hostMount
 	for line := range strings.Lines(string(table)) {
 		if fields := strings.SplitN(line, " ", 6); len(fields) == 6 {
-			points = append(points, unescapeOctal(fields[4]))
+			_, afterOptions, _ := strings.Cut(fields[5], " - ")
+			fstype, _, _ := strings.Cut(afterOptions, " ")
+			mounts = append(mounts, hostMount{unescapeOctal(fields[4]), fstype})
 		}
 	}
-	return points, nil
+	return mounts, nil
 }
 
 // unescapeOctal undoes mountinfo's \ooo for spaces, newlines and backslashes.

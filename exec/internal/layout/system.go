@@ -11,6 +11,8 @@ import (
 	"github.com/egressbox/egressbox/internal/hostfs"
 )
 
+const cpuDir = "/sys/devices/system/cpu"
+
 var (
 	systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"}
 
@@ -27,7 +29,7 @@ var (
 
 	elsewhere = []string{
 		"/var/lib/ca-certificates", // SUSE's CA store
-		"/sys/devices/system/cpu",  // numerical libraries size their thread pools by it
+		cpuDir,                     // numerical libraries size their thread pools by it
 	}
 
 	devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
@@ -48,11 +50,8 @@ func (p *planner) addSystem() {
 			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: home, IsDir: true})
 		}
 	}
-	var names []string
-	if etc, err := os.Open("/etc"); err == nil {
-		names, _ = etc.Readdirnames(0)
-		_ = etc.Close()
-	}
+	p.maskThrottleCounters()
+	names := p.namesIn("/etc")
 	for _, pattern := range harmless {
 		top, rest, _ := strings.Cut(pattern, "/")
 		prefix, isPrefix := strings.CutSuffix(top, "*")
@@ -81,6 +80,36 @@ func (p *planner) addSystem() {
 	}
 }
 
+// maskThrottleCounters empties each processor's thermal_throttle. Like /proc/interrupts, its
+// counters are a side channel on what the rest of the host is doing.
+func (p *planner) maskThrottleCounters() {
+	if cpus := p.entries[cpuDir]; cpus == nil || cpus.Kind != rootfs.Bind {
+		return
+	}
+	for _, name := range p.namesIn(cpuDir) {
+		if !strings.HasPrefix(name, "cpu") {
+			continue
+		}
+		dir := filepath.Join(cpuDir, name, "thermal_throttle")
+		if _, err := os.Lstat(dir); p.looked(err) && p.cover(dir).Dest == cpuDir {
+			p.put(rootfs.Entry{Kind: rootfs.Blank, Dest: dir, IsDir: true, Optional: true})
+		}
+	}
+}
+
+// namesIn lists a system directory, and says so if it cannot.
+func (p *planner) namesIn(dir string) (names []string) {
+	file, err := os.Open(dir)
+	if err == nil {
+		defer file.Close()
+		names, err = file.Readdirnames(0)
+	}
+	if !p.looked(err) {
+		p.Notices = append(p.Notices, fmt.Sprintf("the sandbox's %s is incomplete: %v", dir, err))
+	}
+	return names
+}
+
 // putOwn adds a default that a read-only grant of its parent does not displace.
 func (p *planner) putOwn(entry rootfs.Entry) {
 	if dest := entry.Dest; p.free(dest) || p.entries[dest] == nil && p.cover(dest).Kind == rootfs.View {
@@ -91,14 +120,14 @@ func (p *planner) putOwn(entry rootfs.Entry) {
 // addSystemPath shows a path that only root can change, if the host has it.
 func (p *planner) addSystemPath(name string) {
 	path, err := hostfs.Resolve(name)
-	if err != nil {
+	if !p.looked(err) {
 		return
 	}
 	if path.Real != name && p.inSystem(path.Real) {
 		p.putDefault(link(name, path.Real))
 		return
 	}
-	if info, err := os.Lstat(path.Real); err == nil && (info.IsDir() || info.Mode().IsRegular()) {
+	if info, err := os.Lstat(path.Real); p.looked(err) && (info.IsDir() || info.Mode().IsRegular()) {
 		p.putDefault(rootfs.Entry{
 			Kind: rootfs.Bind, Dest: name, Source: path.Real, IsDir: info.IsDir(),
 			Optional: !slices.Contains(systemDirs, name),
@@ -116,7 +145,7 @@ func (p *planner) addCertificates(env variables) {
 			}
 			seen = append(seen, name)
 			path, err := p.Grants.ResolveToShow(name)
-			if err != nil || p.accounts.holdsHome(path.Real) {
+			if !p.looked(err) || p.accounts.holdsHome(path.Real) {
 				continue
 			}
 			p.addLinks(path.Links)

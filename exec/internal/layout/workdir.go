@@ -107,7 +107,7 @@ func (p *planner) showNamedFiles(dir string) {
 			arg = value
 		}
 		path := p.onHost(arg)
-		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && filepath.Dir(path) == dir {
+		if info, err := os.Lstat(path); p.looked(err) && info.Mode().IsRegular() && filepath.Dir(path) == dir {
 			p.show(path)
 		}
 	}

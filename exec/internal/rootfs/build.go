@@ -45,6 +45,7 @@ type builder struct {
 	// skeletons are the tmpfs mounts to seal once they are filled.
 	skeletons []int
 	layers    []Layer
+	leftOut   []error
 	names     int
 	// parent is the directory of the last entry.
 	parent   string
@@ -60,10 +61,8 @@ func Build(plan Plan, trees map[string]*os.File) (Root, error) {
 	if err := b.begin(trees); err != nil {
 		return Root{}, fmt.Errorf("prepare the root filesystem: %w", err)
 	}
-	for _, entry := range plan.Entries {
-		if err := b.add(entry); err != nil && !entry.Optional {
-			return Root{}, fmt.Errorf("set up %s: %w", entry.Dest, err)
-		}
+	if err := b.addAll(); err != nil {
+		return Root{}, err
 	}
 	if err := b.enter(); err != nil {
 		return Root{}, fmt.Errorf("enter the root filesystem: %w", err)
@@ -131,6 +130,22 @@ func DropHost() error {
 	return nil
 }
 
+func (b *builder) addAll() error {
+	for _, entry := range b.plan.Entries {
+		if len(entry.Pins) > 0 {
+			if err := b.pin(entry); err != nil {
+				return fmt.Errorf("set up %s: %w", entry.Dest, err)
+			}
+		}
+	}
+	for _, entry := range b.plan.Entries {
+		if err := b.add(entry); err != nil && !b.doWithout(entry, err) {
+			return fmt.Errorf("set up %s: %w", entry.Dest, err)
+		}
+	}
+	return b.recordLeftOut()
+}
+
 func (b *builder) add(entry Entry) error {
 	parent, name := filepath.Split(entry.Dest)
 	// Entries come in order, so most share their directory with the one before.
@@ -166,7 +181,7 @@ func (b *builder) add(entry Entry) error {
 		}
 	}
 	if err := attach(mount, dir, name); err != nil {
-		return fmt.Errorf("attach mount: %w", err)
+		return attachFailed(entry, dir, name, err)
 	}
 	if entry.Kind == Proc {
 		return b.maskProc(mount)
@@ -197,6 +212,8 @@ func (b *builder) mountFor(entry Entry) (int, error) {
 		// A device on a nodev mount: programs that look for a regular file pass
 		// it by, and git does not take it for an emptied one.
 		return Clone(unix.AT_FDCWD, os.DevNull, readOnly)
+	case Blank:
+		return Clone(b.private, blankDir, readOnly)
 	case Proc:
 		return newProc()
 	case Terminals:
@@ -209,11 +226,8 @@ func (b *builder) mountFor(entry Entry) (int, error) {
 
 func (b *builder) mountFromHost(entry Entry) (int, error) {
 	source, err := b.openSource(entry)
-	if errors.Is(err, unix.EACCES) {
-		err = fmt.Errorf("%w; the command's user cannot reach it, so run from another directory, or name its owner with --user", err)
-	}
 	if err != nil {
-		return -1, fmt.Errorf("open %s: %w", entry.Source, err)
+		return -1, err
 	}
 	defer unix.Close(source)
 	switch entry.Kind {
@@ -239,6 +253,17 @@ func (b *builder) mountFromHost(entry Entry) (int, error) {
 }
 
 func (b *builder) openSource(entry Entry) (int, error) {
+	source, err := b.findSource(entry)
+	if errors.Is(err, unix.EACCES) {
+		err = fmt.Errorf("%w; the command's user cannot reach it, so run from another directory, or name its owner with --user", err)
+	}
+	if err != nil {
+		return -1, fmt.Errorf("open %s: %w", entry.Source, err)
+	}
+	return source, nil
+}
+
+func (b *builder) findSource(entry Entry) (int, error) {
 	tree, ok := b.trees[entry.Tree]
 	switch {
 	case !ok:

@@ -97,7 +97,7 @@ func newProc() (mount int, err error) {
 
 // These parts of /proc describe the host, not the sandbox.
 var (
-	maskedProcFiles = [...]string{"cmdline", "kallsyms", "kcore", "keys", "key-users", "latency_stats", "sched_debug", "sysrq-trigger", "timer_list"}
+	maskedProcFiles = [...]string{"cmdline", "interrupts", "kallsyms", "kcore", "keys", "key-users", "latency_stats", "sched_debug", "sysrq-trigger", "timer_list"}
 	maskedProcDirs  = [...]string{"acpi", "asound", "scsi"}
 )
 

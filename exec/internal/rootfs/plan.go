@@ -7,8 +7,8 @@ type Kind uint8
 
 // The kinds up to Overlay show a host path, the entry's Source.
 const (
-	// Bind is a read-only bind mount. It passes sockets and FIFOs, so it is for
-	// regular files, the system directories, and filesystems that hold neither.
+	// Bind is a read-only bind mount. It passes sockets and FIFOs, so package
+	// layout uses it for a user's directory only where Landlock guards them, or under --live.
 	Bind Kind = iota
 	// View is a read-only overlay of a directory. Its sockets and FIFOs are the
 	// overlay's own inodes, and lead nowhere.
@@ -32,6 +32,8 @@ const (
 	Empty
 	// Mask covers a file with one that cannot be opened.
 	Mask
+	// Blank covers a directory with an empty one.
+	Blank
 	// Proc is the procfs of the sandbox's PID namespace.
 	Proc
 	// Terminals is a devpts of the sandbox's own.
@@ -40,6 +42,11 @@ const (
 
 // FromHost reports whether entries of this kind show a host path.
 func (k Kind) FromHost() bool { return k <= Overlay }
+
+// TakesWrites reports whether the command may write to entries of this kind.
+func (k Kind) TakesWrites() bool {
+	return k == Writable || k == Overlay || k == Private || k == Device || k == Terminals || k == Proc
+}
 
 // An Entry is one thing in the root. Neither of its paths holds a symlink.
 type Entry struct {
@@ -52,10 +59,12 @@ type Entry struct {
 	Tree string
 	// Omit lists files, relative to Dest, that a View or Overlay leaves out.
 	Omit []string
+	// Pins lists directories, relative to Dest, that cannot be renamed in a Writable entry.
+	Pins []string
 	Data []byte
 	// Exists is set when Dest lies in a host directory, where nothing may be created.
 	Exists bool
-	// Optional entries are left out if they cannot be mounted.
+	// Optional entries are left out, with a notice, if they cannot be mounted.
 	Optional bool
 }
 
@@ -66,4 +75,6 @@ type Plan struct {
 	TmpSize int64
 	// HostRoot makes all of /proc read-only: uid 0 owns the host's files there.
 	HostRoot bool
+	// SocketsGuarded is set if the plan counts on Landlock to guard the sockets in its binds.
+	SocketsGuarded bool
 }

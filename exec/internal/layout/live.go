@@ -1,0 +1,128 @@
+package layout
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/grants"
+	"github.com/egressbox/egressbox/internal/hostfs"
+)
+
+// A read-only directory is shown in one of two ways. A bind mount is live: it has the host's own
+// inodes, so locks, watchers and replaced files work. An overlay has inodes of its own, which breaks
+// those, but also cuts off the host's sockets and FIFOs. This file chooses between the two.
+
+// maxLiveParts bounds the mounts that bring parts of an overlay to life. Each adds about 20 µs to a start.
+const maxLiveParts = 256
+
+// mayBeLive reports whether a View may be a bind mount (promise 9: no socket or FIFO is inherited).
+func (p *planner) mayBeLive(view *rootfs.Entry) bool {
+	return p.askedLive(view) || p.SocketsGuarded && !p.inheritsWriting(view)
+}
+
+// askedLive reports whether --live names the view, or the directory that it was split from.
+func (p *planner) askedLive(view *rootfs.Entry) bool {
+	return slices.ContainsFunc(p.Grants.ReadOnly, func(g grants.Grant) bool {
+		return g.Live && g.Real == view.Tree && hostfs.Within(view.Dest, g.Dest)
+	})
+}
+
+// inheritsWriting reports whether Landlock would let the command write to a FIFO in a bind of the view.
+// A rule holds for everything below its directory, other mounts included, and wherever that directory is shown.
+func (p *planner) inheritsWriting(view *rootfs.Entry) bool {
+	for dir := filepath.Dir(view.Dest); dir != "/"; dir = filepath.Dir(dir) {
+		above := p.cover(dir)
+		if above.Kind.TakesWrites() || above.Kind.FromHost() && p.Grants.CanWrite(rebase(dir, above.Dest, above.Source)) {
+			return true
+		}
+	}
+	// With --rw a:/x --ro a/b:/x/b, a live view of a's parent would show a/b under a's rule.
+	return slices.ContainsFunc(slices.Concat(p.Grants.ReadOnly, p.Grants.Overlay), func(g grants.Grant) bool {
+		return g.Real != view.Source && hostfs.Within(g.Real, view.Source) && p.Grants.CanWrite(g.Real) &&
+			p.cover(rebase(g.Real, view.Source, view.Dest)) == view
+	})
+}
+
+// frozenDirs returns the directories of a View that must not be live, by their paths inside.
+//
+// The kernel drops a mount when the host replaces the file or directory that it is on. In a live
+// directory, that would uncover a hidden file. So would replacing any directory on the way to it.
+func (p *planner) frozenDirs(view *rootfs.Entry) map[string]bool {
+	frozen := map[string]bool{}
+	freezeAbove := func(dest string) {
+		for dest != view.Dest {
+			dest = filepath.Dir(dest)
+			frozen[dest] = true
+		}
+	}
+	for _, omitted := range view.Omit {
+		freezeAbove(filepath.Join(view.Dest, omitted))
+	}
+	for dest, entry := range p.entries {
+		if hostfs.Within(dest, view.Dest) && (len(entry.Omit) > 0 || !mirrors(entry, view)) {
+			freezeAbove(dest)
+		}
+	}
+	return frozen
+}
+
+// mirrors reports whether inner shows the host path that outer would show in its place.
+func mirrors(inner, outer *rootfs.Entry) bool {
+	return inner.Kind.FromHost() && inner.Source == rebase(inner.Dest, outer.Dest, outer.Source)
+}
+
+// bindSubdirectories makes live what lies beside the frozen directories of a View, and returns the new entries.
+func (p *planner) bindSubdirectories(view *rootfs.Entry, frozen map[string]bool) (binds []*rootfs.Entry) {
+	for _, dir := range slices.Sorted(maps.Keys(frozen)) {
+		if p.cover(dir) != view {
+			continue
+		}
+		children, err := os.ReadDir(rebase(dir, view.Dest, view.Source))
+		p.looked(err) // what the caller cannot list stays in the overlay
+		for _, child := range children {
+			dest := filepath.Join(dir, child.Name())
+			if !child.IsDir() || frozen[dest] || p.entries[dest] != nil {
+				continue
+			}
+			if !p.bindPart(view, dest, true) {
+				p.Notices = append(p.Notices, fmt.Sprintf(
+					"more than %d directories lie beside hidden files, so the host's locks and changes may not show in %s and those after it; hide a whole directory instead",
+					maxLiveParts, dest))
+				return binds
+			}
+			binds = append(binds, p.entries[dest])
+		}
+	}
+	return binds
+}
+
+// bindPart puts the host's own file or directory at dest, over an overlay. It reports whether there was room.
+func (p *planner) bindPart(view *rootfs.Entry, dest string, isDir bool) bool {
+	if p.liveParts == maxLiveParts {
+		return false
+	}
+	p.liveParts++
+	p.put(rootfs.Entry{
+		Kind: rootfs.Bind, Dest: dest, Source: rebase(dest, view.Dest, view.Source), Tree: view.Tree, IsDir: isDir, Optional: true,
+	})
+	return true
+}
+
+// remedy says how to get the host's present state where an entry does not show it.
+func (p *planner) remedy(entry *rootfs.Entry) string {
+	switch {
+	case entry.Kind == rootfs.Overlay:
+		return "--overlay needs a directory that the host leaves alone; if the command only reads this, name its directory with --live"
+	case entry.Kind != rootfs.View:
+		return "it is mounted by itself; grant a directory that holds it and no hidden file, with --live or --rw"
+	case p.mayBeLive(entry):
+		return "--live cannot help beside or above a hidden file, so move it to a subdirectory"
+	case entry.Source != entry.Dest:
+		return "add --live " + entry.Source + ":" + entry.Dest
+	}
+	return "add --live " + entry.Source
+}

@@ -1,0 +1,58 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/hostfs"
+)
+
+// pinsDir, in the new root, holds the mounts that pin directories. The sandbox's procfs then covers it.
+const pinsDir = "proc"
+
+// pin keeps the command from renaming or removing the entry's Pins.
+//
+// The kernel refuses both for a directory that is a mount point anywhere in the mount namespace. So
+// the mounts go on a second copy of the entry, which no path reaches. The copy that the command
+// uses stays one mount, within which files can be renamed and linked.
+func (b *builder) pin(entry Entry) error {
+	source, err := b.openSource(entry)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(source)
+	second, err := Clone(source, "", readOnly)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(second)
+	place := pinsDir + "/pins-" + b.newName()
+	if err := errors.Join(create(b.root, pinsDir, true), create(b.root, place, true), attach(second, b.root, place)); err != nil {
+		return err
+	}
+	// The deepest come first, since each mount covers what lies below it.
+	for _, path := range slices.Backward(slices.Sorted(slices.Values(entry.Pins))) {
+		if err := b.coverDir(second, path); err != nil {
+			return fmt.Errorf("keep %s from being renamed: %w", path, err)
+		}
+	}
+	return nil
+}
+
+// coverDir mounts an empty directory on path below top, following no symlink.
+func (b *builder) coverDir(top int, path string) error {
+	dir, err := hostfs.OpenAt(top, path, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	blank, err := Clone(b.private, blankDir, readOnly)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(blank)
+	return unix.MoveMount(blank, "", dir, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
