@@ -53,7 +53,7 @@ func (l *lookup) askAddresses(name policy.Name) (result, error) {
 	if err != nil && qtype == dns.TypeA {
 		return r, err
 	}
-	if vetted, _ := l.gateAnswer(name, r.addrs).Vet(l.policy); len(r.addrs) > 0 && len(vetted) > 0 {
+	if vetted, _ := l.gateAnswer(name, r.addrs).Vet(l.policy); len(r.addrs) > 0 && slices.ContainsFunc(vetted, l.usable) {
 		return r, nil
 	}
 	other, otherErr := l.upstream.ask(l.ctx, l.conf, name, otherType)
@@ -66,6 +66,12 @@ func (l *lookup) askAddresses(name policy.Name) (result, error) {
 		err = otherErr
 	}
 	return r, err
+}
+
+// usable is false for an IPv6 address that the host has no route to. The sandbox has such a
+// route in any case, so its clients would put that address first.
+func (l *lookup) usable(addr netip.Addr) bool {
+	return addr.Is4() || !l.opts.NoIPv6 && l.routable(addr)
 }
 
 func (l *lookup) gateAnswer(found policy.Name, addrs []netip.Addr) gate.Answer {
@@ -130,9 +136,8 @@ func (l *lookup) admit(a gate.Answer, ttl uint32) response {
 	}
 	wantsA, reason := l.question.Qtype == dns.TypeA, ""
 	if !a.StandIn {
-		// A relayed connect succeeds at once, so a client would never fall back from an address that the host cannot route.
-		unroutable := func(addr netip.Addr) bool { return addr.Is6() && (l.opts.NoIPv6 || !l.routable(addr)) }
-		if a.Addrs = slices.DeleteFunc(vetted, unroutable); len(a.Addrs) == 0 {
+		a.Addrs = slices.DeleteFunc(vetted, func(addr netip.Addr) bool { return !l.usable(addr) })
+		if len(a.Addrs) == 0 {
 			reason = "it has only IPv6 addresses, and there is no route to them"
 			l.notice(reason)
 		}

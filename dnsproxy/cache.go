@@ -30,6 +30,8 @@ type cacheEntry struct {
 
 // upstream asks the host's nameservers, once for all who want the same thing, and keeps answers for their TTL.
 type upstream struct {
+	ready func() error // see Options
+
 	mu      sync.Mutex
 	entries map[cacheKey]*cacheEntry
 	cost    int
@@ -60,7 +62,12 @@ func (u *upstream) ask(ctx context.Context, conf *resolvConf, name policy.Name, 
 	u.entries[key] = e
 	u.mu.Unlock()
 
-	e.result, e.err = query(ctx, conf, name, qtype)
+	if u.ready != nil {
+		e.err = u.ready()
+	}
+	if e.err == nil {
+		e.result, e.err = query(ctx, conf, name, qtype)
+	}
 	close(e.done)
 
 	u.mu.Lock()

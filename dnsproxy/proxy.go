@@ -18,6 +18,8 @@ import (
 type Options struct {
 	Gate   *gate.Gate
 	Record func(audit.Event)
+	// Ready, if set, is asked before each query goes upstream. An error fails the lookup instead.
+	Ready func() error
 	// Notice, if set, tells the user once per key that the host could not resolve an allowed name.
 	Notice func(key, text string)
 	// ViaProxy reports whether flows to a name go through an upstream proxy. It is nil if there is none.
@@ -48,6 +50,7 @@ type Proxy struct {
 func New(opts Options) *Proxy {
 	p := &Proxy{opts: opts, routable: hostCanRoute}
 	p.host.hosts.path, p.host.resolvConf.path, p.host.port = "/etc/hosts", "/etc/resolv.conf", 53
+	p.upstream.ready = opts.Ready
 	p.queries.free = make(chan struct{}, maxQueries)
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p

@@ -28,6 +28,7 @@ const (
 	tcpFlagsOffset = 13
 	tcpSYN         = 0x02
 	tcpRST         = 0x04
+	tcpACK         = 0x10
 	dnsPort        = 53
 )
 

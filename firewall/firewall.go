@@ -31,6 +31,8 @@ const tableName = "egressbox"
 type Config struct {
 	// Routed forwards admitted flows, with masquerade, instead of diverting them to RelayPort.
 	Routed bool
+	// Hold holds each admitted SYN that would be diverted, until it comes again with ReleaseMark.
+	Hold bool
 	// SandboxLink is the index of the interface that faces the sandbox.
 	SandboxLink int
 	// Sandbox and Gateway are the addresses of the two ends: IPv4, then IPv6 if there is any.

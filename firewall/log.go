@@ -6,10 +6,11 @@ import (
 	"os"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/sockets"
 )
 
 // A Group is one stream of logged packets. While no socket is open for it, it costs nothing.
@@ -20,6 +21,8 @@ const (
 	Refused Group = 1
 	// Admitted has the packets that open a routed flow.
 	Admitted Group = 2
+	// Held has the SYNs that wait for the far side's answer.
+	Held Group = 3
 )
 
 // From linux/netfilter/nfnetlink_log.h.
@@ -36,7 +39,7 @@ const (
 )
 
 const (
-	// headerBytes of each packet are logged: enough for the addresses and ports.
+	// headerBytes of each packet are logged: enough for the longest IP and TCP headers.
 	headerBytes = 128
 	// logBuffer holds a burst of some thousand refusals while the reader is busy.
 	logBuffer = 1 << 20
@@ -82,7 +85,7 @@ type Log struct {
 	file *os.File
 	done chan struct{}
 
-	seen    func(Packet)
+	seen    func(packet []byte)
 	lost    func(count int64)
 	dropped uint32 // the socket's count of drops when lost was last told
 }
@@ -90,6 +93,20 @@ type Log struct {
 // ReadLog takes over file. From a goroutine of its own it calls seen for each attempt to open a
 // flow, and lost with the number of packets that came too fast to be read.
 func ReadLog(file *os.File, seen func(Packet), lost func(count int64)) (*Log, error) {
+	return readLog(file, lost, func(b []byte) {
+		if packet, ok := parsePacket(b); ok {
+			seen(packet)
+		}
+	})
+}
+
+// ReadHeld is ReadLog for the group Held. It gives seen the headers of each packet, which are valid
+// during the call. One that came too fast needs no report, since its sender repeats it.
+func ReadHeld(file *os.File, seen func(packet []byte)) (*Log, error) {
+	return readLog(file, func(int64) {}, seen)
+}
+
+func readLog(file *os.File, lost func(count int64), seen func(packet []byte)) (*Log, error) {
 	raw, err := file.SyscallConn()
 	if err != nil {
 		return nil, fmt.Errorf("read the firewall's log: %w", err)
@@ -118,9 +135,7 @@ func (l *Log) drain(fd int, buf []byte) bool {
 		if err != nil {
 			return !errors.Is(err, unix.EINTR)
 		}
-		if packet, ok := parseLogMessage(buf[:n]); ok {
-			l.seen(packet)
-		}
+		l.seen(loggedPacket(buf[:n]))
 	}
 	return false
 }
@@ -128,11 +143,7 @@ func (l *Log) drain(fd int, buf []byte) bool {
 // countLost uses the socket's own counter. Unlike sequence numbers, that shows a loss which no
 // later packet follows.
 func (l *Log) countLost(fd int) {
-	var info [unix.SK_MEMINFO_VARS]uint32
-	size := uint32(unsafe.Sizeof(info))
-	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
-		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
-	if dropped := info[unix.SK_MEMINFO_DROPS]; errno == 0 && dropped != l.dropped {
+	if dropped, err := sockets.Drops(fd); err == nil && dropped != l.dropped {
 		l.lost(int64(dropped - l.dropped))
 		l.dropped = dropped
 	}

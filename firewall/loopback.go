@@ -11,7 +11,6 @@ import (
 // LogUnanswered makes the calling thread's network namespace log, in the group Refused, each
 // attempt to reach a port of its own on which nothing listens. It blocks nothing.
 func LogUnanswered() error {
-	const loopbackIndex = 1
 	c, err := dial()
 	if err != nil {
 		return err

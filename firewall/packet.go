@@ -21,22 +21,23 @@ const (
 	ipv6HeaderSize = 40
 )
 
-func parseLogMessage(b []byte) (Packet, bool) {
+// loggedPacket returns the packet in one message of a log, or nil if it has none.
+func loggedPacket(b []byte) []byte {
 	const start = unix.NLMSG_HDRLEN + nfgenmsgSize
 	if len(b) < start || binary.NativeEndian.Uint16(b[4:]) != logPacketMessage {
-		return Packet{}, false
+		return nil
 	}
 	end := uint64(binary.NativeEndian.Uint32(b))
 	if end < start || end > uint64(len(b)) {
-		return Packet{}, false
+		return nil
 	}
 	attrs, err := netlink.NewAttributeDecoder(b[start:end])
 	for err == nil && attrs.Next() {
 		if attrs.Type() == logPayload {
-			return parsePacket(attrs.Bytes())
+			return attrs.Bytes()
 		}
 	}
-	return Packet{}, false
+	return nil
 }
 
 // parsePacket reads the start of an IP packet. It reports false for what the sandbox's kernel

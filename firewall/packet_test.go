@@ -67,7 +67,7 @@ func packetCases() []packetCase {
 
 func TestParseLogMessage(t *testing.T) {
 	for _, c := range packetCases() {
-		got, ok := parseLogMessage(logMessage(t, c.packet))
+		got, ok := parsePacket(loggedPacket(logMessage(t, c.packet)))
 		if ok != (c.to != "") || ok && (got.To.String() != c.to || got.Protocol != c.proto) {
 			t.Errorf("%s: got %v, %v", c.name, got, ok)
 		}
@@ -79,7 +79,7 @@ func FuzzParseLogMessage(f *testing.F) {
 		f.Add(logMessage(f, c.packet))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
-		if packet, ok := parseLogMessage(b); ok && !packet.To.IsValid() {
+		if packet, ok := parsePacket(loggedPacket(b)); ok && !packet.To.IsValid() {
 			t.Errorf("%x has no destination", b)
 		}
 	})

@@ -2,6 +2,7 @@ package firewall
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -14,6 +15,8 @@ const (
 	chainJudge  = "judge" // consults the table of destinations; the only chain that ever changes
 	chainAdmit  = "admit"
 	chainRefuse = "refuse"
+	chainDivert = "divert"
+	chainHold   = "hold"
 )
 
 // chains returns the gateway's rule set, with nothing admitted yet (promise 1).
@@ -59,12 +62,19 @@ func (c Config) chains() []*chain {
 	} else {
 		// Only a SYN can open a TCP flow. Any other segment finds the socket of a flow that was
 		// admitted or is reset by the kernel, so bulk data skips the lookups.
-		entry.add(tcpFlag(tcpSYN, 0), goTo(chainAdmit))
-		entry.add(jump(chainJudge))
-		for _, addr := range c.Gateway {
-			admit.add(divertTo(netip.AddrPortFrom(addr, RelayPort)), accept())
+		entry.add(tcpFlag(tcpSYN, 0), goTo(chainDivert))
+		if c.Hold {
+			entry.add(arrivedOn(expr.CmpOpEq, loopbackIndex), released(), goTo(chainDivert))
+			admit.add(isSYN(), logTo(Held), drop())
 		}
-		admit.add(drop()) // the relay has closed
+		entry.add(jump(chainJudge))
+		admit.add(goTo(chainDivert))
+		divert := plainChain(chainDivert)
+		for _, addr := range c.Gateway {
+			divert.add(divertTo(netip.AddrPortFrom(addr, RelayPort)), accept())
+		}
+		divert.add(drop()) // the relay has closed
+		chains = slices.Insert(chains, 0, divert)
 	}
 	entry.add(goTo(chainRefuse))
 	return chains

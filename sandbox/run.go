@@ -63,6 +63,7 @@ func (s *Sandbox) Start(command Command) error {
 		err = s.process.Start(command.Args, command.Files)
 	}
 	if err != nil {
+		_ = s.network.Close(nil) // nothing has been sent
 		s.finish(exec.Exit{}, err)
 		return err
 	}
@@ -70,8 +71,8 @@ func (s *Sandbox) Start(command Command) error {
 	return nil
 }
 
-// supervise waits for the command, and ends it when its time is up or its log
-// cannot be written.
+// supervise waits for the command and for the delivery of what it has sent. It ends
+// both when the time is up or the log cannot be written.
 func (s *Sandbox) supervise(timeout time.Duration) (exec.Exit, error) {
 	var expired <-chan time.Time
 	if timeout > 0 {
@@ -93,13 +94,21 @@ func (s *Sandbox) supervise(timeout time.Duration) (exec.Exit, error) {
 		}
 	}()
 	exit, err := s.process.Wait()
+	if exit.Typed || exit.Code != 0 && s.drain.interrupted.Load() {
+		s.drain.hurry()
+	}
+	undelivered := s.network.Close(s.drain.giveUp)
 	close(ended)
-	if <-watched; exit.Abandoned {
+	<-watched
+	if exit.Abandoned {
 		s.recorder.Notice("abandoned", "the rest of the command's output was dropped, as nothing was reading it")
 	}
-	if interrupted || due && exit.Abandoned {
+	if interrupted || due && (exit.Abandoned || undelivered != nil) {
 		hit := exec.Hit{Limit: "timeout", Fatal: true, Message: fmt.Sprintf("timeout: the run was ended after %v (--timeout)", timeout)}
 		exit.Code, exit.Hits = exitcode.Timeout, append([]exec.Hit{hit}, exit.Hits...)
+	}
+	if exit.Code == 0 && err == nil {
+		return exit, undelivered // with any other status, the loss has been told and that status says more
 	}
 	return exit, withRemedy(err)
 }
@@ -111,7 +120,6 @@ func (s *Sandbox) finish(exit exec.Exit, err error) {
 	if err != nil {
 		s.result.ExitCode = exitcode.Failed
 	}
-	s.network.Close()
 	for _, hit := range exit.Hits {
 		if hit.Fatal && s.result.Limit == "" {
 			s.result.Limit = hit.Limit
@@ -140,8 +148,8 @@ func (s *Sandbox) finish(exit exec.Exit, err error) {
 	}
 }
 
-// Wait waits until the command's whole tree is dead and its output is passed on.
-// An error means that the sandbox failed, not the command.
+// Wait waits until the command's whole tree is dead and its output is passed on,
+// over the network too. An error means that the sandbox failed, not the command.
 func (s *Sandbox) Wait() (Result, error) {
 	if !s.started.Load() {
 		return Result{ExitCode: exitcode.Failed}, errors.New("the sandbox was not started")
@@ -153,7 +161,21 @@ func (s *Sandbox) Wait() (Result, error) {
 // Signal passes a signal to the command. SIGINT, SIGQUIT, SIGHUP and SIGTSTP go
 // to its process group, as they do from a terminal. If SIGTSTP stops the
 // command, the calling process stops too.
-func (s *Sandbox) Signal(signal syscall.Signal) { s.process.Signal(signal) }
+func (s *Sandbox) Signal(signal syscall.Signal) {
+	switch signal {
+	case syscall.SIGKILL:
+		s.drain.hurry()
+	case syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT:
+		s.drain.interrupted.Store(true)
+		if s.process.Ended() {
+			s.drain.hurry()
+		}
+	}
+	s.process.Signal(signal)
+}
 
 // Kill ends the command's whole tree.
-func (s *Sandbox) Kill() { s.process.Kill() }
+func (s *Sandbox) Kill() {
+	s.drain.hurry()
+	s.process.Kill()
+}

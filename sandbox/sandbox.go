@@ -62,7 +62,8 @@ type Options struct {
 	Programs []string
 	// Notify shows a line to a person: a refusal, a limit, a hint.
 	Notify func(string)
-	// Observe sees every event. It may be called from many goroutines at once.
+	// Observe sees every event. It may be called from many goroutines at once, and what
+	// the event is about waits for it. It may call Reload, Signal and Kill, but not Wait or Close.
 	Observe func(Event)
 	// Learn lets any name through, as if it had an exact rule.
 	Learn bool
@@ -79,6 +80,7 @@ type Sandbox struct {
 	process  *exec.Process
 	network  *network.Network
 	recorder *audit.Recorder
+	drain    drain
 
 	started atomic.Bool
 	// done is closed once result and err are set.
@@ -106,6 +108,7 @@ func New(cfg *policy.Config, opts Options) (*Sandbox, error) {
 	}
 	process.OnStreamClosed(opts.StreamClosed)
 	s := &Sandbox{config: cfg, options: opts, process: process, done: make(chan struct{})}
+	s.drain.giveUp = make(chan struct{})
 	if err = s.prepare(); err == nil {
 		err = withRemedy(s.connect())
 	}
@@ -232,7 +235,7 @@ func (s *Sandbox) Close() error {
 			s.err = errors.New("the sandbox was closed before it was started")
 			close(s.done)
 			if s.network != nil {
-				s.network.Close()
+				_ = s.network.Close(nil) // nothing has been sent
 			}
 			if s.recorder != nil {
 				s.closeErr = s.recorder.Close()

@@ -16,6 +16,7 @@ const (
 	Connect = "connect"
 	Close   = "close"
 	HTTP    = "http"
+	Lost    = "lost"
 	Limit   = "limit"
 	Reload  = "reload"
 	Exit    = "exit"

@@ -11,6 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// lineRoom holds the line of any allowed lookup, flow or request: their texts are clipped.
+const lineRoom = 2 << 10
+
 // A fileSink appends JSON Lines. Each line is one write to an O_APPEND
 // descriptor, which the kernel does not interleave with those of other runs.
 type fileSink struct {
@@ -43,12 +46,41 @@ func (s *fileSink) reopen() error {
 	return nil
 }
 
-func (s *fileSink) write(fields []field) error {
-	ready := s.awaitReader
-	if s.info.Mode().IsRegular() {
-		ready = s.followRotation
+func (s *fileSink) ready() error {
+	if err := s.findOutlet(); err != nil || !s.info.Mode().IsRegular() {
+		return err
 	}
-	if err := ready(); err != nil {
+	return s.reserveLine()
+}
+
+// findOutlet makes sure that the open file still leads to whoever reads the log.
+func (s *fileSink) findOutlet() error {
+	if s.info.Mode().IsRegular() {
+		return s.followRotation()
+	}
+	return s.awaitReader()
+}
+
+// reserveLine takes the disk space for the next line in advance, and leaves the file's size as it is.
+func (s *fileSink) reserveLine() error {
+	info, err := s.file.Stat()
+	if err != nil {
+		return err
+	}
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) == nil && uint64(info.Size())+lineRoom > limit.Cur {
+		return fmt.Errorf("%s: %w", s.file.Name(), unix.EFBIG)
+	}
+	// Any other error means that the filesystem cannot reserve. The write will tell then.
+	err = unix.Fallocate(int(s.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, info.Size(), lineRoom)
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.EFBIG) {
+		return fmt.Errorf("%s: %w", s.file.Name(), err)
+	}
+	return nil
+}
+
+func (s *fileSink) write(fields []field) error {
+	if err := s.findOutlet(); err != nil {
 		return err
 	}
 	s.line = appendJSON(s.line[:0], fields)
@@ -82,6 +114,9 @@ func (s *fileSink) awaitReader() error {
 	fds := []unix.PollFd{{Fd: int32(s.file.Fd()), Events: unix.POLLOUT}} //nolint:gosec // a descriptor fits
 	for deadline := time.Now().Add(writeTimeout); time.Now().Before(deadline); {
 		n, err := unix.Poll(fds, int(time.Until(deadline).Milliseconds())+1)
+		if fds[0].Revents&unix.POLLERR != 0 {
+			return fmt.Errorf("%s: %w", s.file.Name(), unix.EPIPE)
+		}
 		if n > 0 || err != nil && !errors.Is(err, unix.EINTR) {
 			return err
 		}

@@ -31,11 +31,13 @@ func (s *journalSink) dial() error {
 		return err
 	}
 	if s.conn != nil {
-		_ = s.conn.Close() // it failed already
+		_ = s.conn.Close() // it holds nothing unsent
 	}
 	s.conn = conn
 	return nil
 }
+
+func (s *journalSink) ready() error { return s.dial() }
 
 func (s *journalSink) write(fields []field) error {
 	entry := journalEntry(fields)
@@ -69,7 +71,7 @@ func journalEntry(fields []field) []byte {
 		case "v", "time", "run", "name":
 		case "event", "verdict":
 			message = append(message, f.value)
-			if f.value == Deny || f.value == Limit {
+			if f.value == Deny || f.value == Limit || f.value == Lost {
 				priority = warning
 			}
 		default:

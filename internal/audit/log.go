@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,6 +23,8 @@ const (
 
 // A sink stores entries. Its log serialises the calls.
 type sink interface {
+	// ready fails if a write now would, as far as that can be told without one.
+	ready() error
 	write(fields []field) error
 	close() error
 }
@@ -30,6 +33,7 @@ type sink interface {
 type log struct {
 	run, name string
 	failed    chan<- error
+	broken    atomic.Bool // err is set
 
 	mu           sync.Mutex
 	out          sink // nil once closed
@@ -66,7 +70,7 @@ func (l *log) record(e *Event) {
 		f = &l.refusals
 	case e.Event == DNS:
 		f = &l.lookups
-	case e.Event == Connect || e.Event == Close || e.Event == HTTP:
+	case e.Event == Connect || e.Event == Close || e.Event == HTTP || e.Event == Lost:
 		f = &l.traffic
 	}
 	if f == nil || f.admit(e, time.Now()) {
@@ -78,6 +82,15 @@ func (l *log) record(e *Event) {
 		}
 		l.summary = time.AfterFunc(l.summaryAfter, l.summarise)
 	}
+}
+
+func (l *log) ready() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.out != nil && l.err == nil {
+		l.fail(l.out.ready())
+	}
+	return l.err
 }
 
 func (l *log) summarise() {
@@ -118,6 +131,7 @@ func (l *log) write(e *Event) {
 func (l *log) fail(err error) {
 	if err != nil && l.err == nil {
 		l.err = fmt.Errorf("the audit log cannot be written: %w", err)
+		l.broken.Store(true)
 		l.failed <- l.err
 	}
 }

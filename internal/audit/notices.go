@@ -88,6 +88,29 @@ func (n *notices) notice(key, text string) {
 	}
 }
 
+// loss is told even in a quiet run, whose result it changes.
+func (n *notices) loss(e *Event) {
+	line := "lost "
+	switch {
+	case e.BytesUp > 0:
+		line += fmt.Sprintf("at least %d bytes", e.BytesUp)
+	case e.Count > 0:
+		line += fmt.Sprintf("%d datagrams", e.Count)
+	default:
+		line += "data"
+	}
+	dest := e.destination()
+	if dest != "" {
+		line += " of a flow with " + dest
+	}
+	reason := clip(e.Reason, maxText)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.mayTell("loss "+dest+reason, 1) {
+		n.send(line + ": " + reason)
+	}
+}
+
 // limit is outside the budget: a flood must not hide why the run ended.
 func (n *notices) limit(e *Event) {
 	text := clip(e.Reason, maxText)

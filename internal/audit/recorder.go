@@ -18,7 +18,7 @@ type Options struct {
 	Journal bool
 	// Notify shows one escaped line to a person. It is called from one goroutine, and may block.
 	Notify func(string)
-	// Quiet keeps refusals and notices from Notify. A limit that was hit is still told.
+	// Quiet keeps refusals and notices from Notify. A limit that was hit, or data that was lost, is still told.
 	Quiet bool
 	// Observe sees every event, raw and never summarised. It may be called from many goroutines at once.
 	Observe func(Event)
@@ -65,13 +65,15 @@ func New(opts Options) (*Recorder, error) {
 }
 
 // Record counts and logs e. A refusal also makes the once-per-destination line
-// for people, and a Limit event shows its Reason. Record waits for the log, so
+// for people, and a Limit or Lost event shows its Reason. Record waits for the log, so
 // that nothing happens unlogged, but never for Notify.
 func (r *Recorder) Record(e Event) {
 	switch {
 	case e.Routine:
 	case e.Event == Limit:
 		r.notices.limit(&e)
+	case e.Event == Lost:
+		r.notices.loss(&e)
 	case e.Verdict == Deny && e.Event != Reload && e.Event != Close:
 		r.refusals.Add(e.weight())
 		r.notices.refusal(&e)
@@ -88,6 +90,18 @@ func (r *Recorder) Record(e Event) {
 		r.observe(e)
 	}
 }
+
+// Ready must be asked before a lookup, a connection or a request leaves the host, since their
+// lines can be written only afterwards. An error means that the log has failed, or would: nothing may leave.
+func (r *Recorder) Ready() error {
+	if r.log == nil {
+		return nil
+	}
+	return r.log.ready()
+}
+
+// Broken reports whether the log has failed. Unlike Ready it makes no system call.
+func (r *Recorder) Broken() bool { return r.log != nil && r.log.broken.Load() }
 
 // Notice shows text to people, once for each key.
 func (r *Recorder) Notice(key, text string) { r.notices.notice(key, text) }

@@ -203,13 +203,13 @@ func TestRequest(t *testing.T) {
 	}
 }
 
-func TestDialListsTheNamesOtherAddresses(t *testing.T) {
+func TestOnlyLocalhostLeadsToAnotherAddress(t *testing.T) {
 	g := start(t, compile(t, "a.test; b.test; localhost:81; 127.0.0.1:82; deny 203.0.113.3:443"))
 	g.answer("a.test", "203.0.113.1", "203.0.113.2", "203.0.113.3")
 	g.answer("a.test", "2001:db8::1")
 	g.answer("b.test", "203.0.113.4")
 	for dst, want := range map[string][]netip.Addr{
-		"203.0.113.2:443": addrs("203.0.113.2", "2001:db8::1", "203.0.113.1"),
+		"203.0.113.2:443": addrs("203.0.113.2"),
 		"[::1]:81":        addrs("::1", "127.0.0.1"),
 		"127.0.0.1:82":    addrs("127.0.0.1"),
 	} {
@@ -286,7 +286,7 @@ func (f fixture) checkBounded() {
 	for _, h := range f.table.hosts {
 		bindings += len(h.bindings)
 	}
-	if n := max(bindings, len(f.table.peers), len(f.table.standIns)); n > limit || len(f.fw.entries) != len(f.table.hosts) {
+	if n := max(bindings, len(f.table.standIns)); n > limit || len(f.fw.entries) != len(f.table.hosts) {
 		f.t.Fatal(fmt.Sprintf("%d names, %d addresses and %d firewall entries", n, len(f.table.hosts), len(f.fw.entries)))
 	}
 }

@@ -15,8 +15,6 @@ const (
 	maxNames = 64
 	// maxAnswer caps the addresses taken from one answer, far below maxQueued so that it cannot evict itself.
 	maxAnswer = 1024
-	// maxPeers caps the addresses of one name that the relay tries in turn.
-	maxPeers = 8
 )
 
 // binding records that a name was answered with an address.
@@ -88,7 +86,6 @@ type queue struct {
 type table struct {
 	hosts          map[netip.Addr]*host
 	answered, used *queue
-	peers          map[policy.Name][]netip.Addr // the latest first; replaced, never modified
 	standIns       map[policy.Name]netip.Addr
 	lastStandIn    netip.Addr
 }
@@ -98,16 +95,8 @@ func newTable() table {
 		hosts:    make(map[netip.Addr]*host),
 		answered: new(queue),
 		used:     new(queue),
-		peers:    make(map[policy.Name][]netip.Addr),
 		standIns: make(map[policy.Name]netip.Addr),
 	}
-}
-
-func (t *table) binding(addr netip.Addr, name policy.Name) (binding, bool) {
-	if h := t.hosts[addr]; h != nil {
-		return find(h.bindings, name)
-	}
-	return binding{}, false
 }
 
 func find(bindings []binding, name policy.Name) (binding, bool) {
@@ -139,9 +128,6 @@ func (t *table) bind(addr netip.Addr, b binding) (h *host, changed bool) {
 	}
 	if isStandIn(addr) {
 		t.standIns[b.name] = addr
-	} else {
-		others := without(t.peers[b.name], addr)
-		t.peers[b.name] = append([]netip.Addr{addr}, others[:min(len(others), maxPeers-1)]...)
 	}
 	open := openTo(bindings)
 	changed = !open.Equal(h.open)
@@ -165,15 +151,7 @@ func leastNeeded(bindings []binding) int {
 func (t *table) unbind(addr netip.Addr, name policy.Name) {
 	if isStandIn(addr) {
 		delete(t.standIns, name)
-	} else if others := without(t.peers[name], addr); len(others) > 0 {
-		t.peers[name] = others
-	} else {
-		delete(t.peers, name)
 	}
-}
-
-func without(addrs []netip.Addr, addr netip.Addr) []netip.Addr {
-	return slices.DeleteFunc(slices.Clone(addrs), func(a netip.Addr) bool { return a == addr })
 }
 
 // touch makes h the last to be evicted.

@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"iter"
 	"net/netip"
 	"slices"
 	"strings"
@@ -14,7 +13,7 @@ import (
 type Verdict struct {
 	policy.Decision
 	Name     policy.Name  // the name presented, or else the one that the address was answered for; "" if neither
-	Dial     []netip.Addr // vetted real addresses: the destination first, then the name's others
+	Dial     []netip.Addr // vetted real addresses: the destination, or those behind a stand-in or localhost
 	ViaProxy bool         // there is no address: the upstream proxy resolves Name
 	// Ruled, set by Flow, is another name of the address, whose HTTP rules apply on this port.
 	Ruled policy.Name
@@ -22,7 +21,6 @@ type Verdict struct {
 
 // flow is one destination with what the gate knew of it at one moment.
 type flow struct {
-	gate     *Gate
 	policy   *policy.Policy
 	addr     netip.Addr
 	port     uint16
@@ -33,7 +31,7 @@ type flow struct {
 func (g *Gate) flow(dst netip.AddrPort, proto policy.Proto) flow {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	f := flow{gate: g, policy: g.Policy(), addr: dst.Addr().Unmap(), port: dst.Port(), proto: proto}
+	f := flow{policy: g.Policy(), addr: dst.Addr().Unmap(), port: dst.Port(), proto: proto}
 	if h := g.table.hosts[f.addr]; h != nil {
 		f.bindings = h.bindings
 		g.table.touch(h, h.open.Contains(proto, f.port))
@@ -44,7 +42,7 @@ func (g *Gate) flow(dst netip.AddrPort, proto policy.Proto) flow {
 // Flow judges a flow before its first byte. It also explains a packet that the firewall refused.
 func (g *Gate) Flow(dst netip.AddrPort, proto policy.Proto) Verdict {
 	f := g.flow(dst, proto)
-	return f.withPeers(f.unnamed())
+	return f.withTwin(f.unnamed())
 }
 
 // Named judges a TCP flow by the TLS server name or the Host, without its port, that the client presented.
@@ -52,7 +50,7 @@ func (g *Gate) Flow(dst netip.AddrPort, proto policy.Proto) Verdict {
 func (g *Gate) Named(dst netip.AddrPort, presented string) Verdict {
 	f := g.flow(dst, policy.TCP)
 	v, _ := f.named(presented)
-	return f.withPeers(v)
+	return f.withTwin(v)
 }
 
 // Request judges an HTTP request on a flow to dst, as Named does and then by the HTTP rules.
@@ -192,43 +190,17 @@ func refuse(name policy.Name, reason string) Verdict {
 	return Verdict{Decision: policy.Decision{Reason: reason}, Name: name}
 }
 
-// withPeers adds the name's other addresses, for the relay to try when the destination does not answer.
-func (f flow) withPeers(v Verdict) Verdict {
-	if !v.Allow || isStandIn(f.addr) {
+// withTwin adds localhost's other address, for the relay to try when the destination does not answer.
+// Inside, localhost has both, whatever the host's own hosts file says, and many a server listens on one.
+func (f flow) withTwin(v Verdict) Verdict {
+	if !v.Allow || !slices.Contains(policy.LocalhostAddrs(), f.addr) {
 		return v
 	}
-	if slices.Contains(policy.LocalhostAddrs(), f.addr) {
-		// Clients try ::1 first and servers often listen on 127.0.0.1 only, but the relay has accepted by then.
-		for _, addr := range without(policy.LocalhostAddrs(), f.addr) {
-			other := f.policy.Decide(policy.Dest{Name: v.Name, Addr: addr, Port: f.port, Proto: f.proto})
-			if serves(other, v.Decision) && other.Rule == v.Rule {
-				v.Dial = append(v.Dial, addr)
-			}
-		}
-		return v
-	}
-	for addr, b := range f.gate.peers(v.Name, f.addr) {
-		peer := f
-		peer.addr = addr
-		if other, _ := peer.under(b); serves(other.Decision, v.Decision) {
+	for _, addr := range policy.LocalhostAddrs() {
+		other := f.policy.Decide(policy.Dest{Name: v.Name, Addr: addr, Port: f.port, Proto: f.proto})
+		if addr != f.addr && serves(other, v.Decision) && other.Rule == v.Rule {
 			v.Dial = append(v.Dial, addr)
 		}
 	}
 	return v
-}
-
-// peers yields the name's other addresses, if it was answered with addr. It holds mu meanwhile.
-func (g *Gate) peers(name policy.Name, addr netip.Addr) iter.Seq2[netip.Addr, binding] {
-	return func(yield func(netip.Addr, binding) bool) {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if _, ok := g.table.binding(addr, name); !ok {
-			return
-		}
-		for _, peer := range g.table.peers[name] {
-			if b, ok := g.table.binding(peer, name); ok && peer != addr && !yield(peer, b) {
-				return
-			}
-		}
-	}
 }

@@ -60,9 +60,12 @@ func (s *server) buildGateway(inside *netns.Links, sandbox *os.File) (err error)
 	if s.links, err = netns.OpenLinks(); err != nil {
 		return err
 	}
-	mtu := relayMTU
-	if s.mode == policy.NetRouted {
-		mtu = routedMTU
+	mtu := routedMTU
+	if s.mode == policy.NetRelay {
+		mtu = relayMTU
+		if err := s.links.LoopbackUp(); err != nil { // a released SYN comes that way
+			return err
+		}
 	}
 	near, err := s.links.AddVeth(netns.Veth{
 		Name: sandboxLinkName, Index: sandboxLinkIndex, MTU: mtu, PeerName: "eth0", PeerNamespace: sandbox,
@@ -85,7 +88,7 @@ func (s *server) buildGateway(inside *netns.Links, sandbox *os.File) (err error)
 		return err
 	}
 	s.firewall, err = firewall.New(firewall.Config{
-		Routed: s.mode == policy.NetRouted, SandboxLink: sandboxLinkIndex,
+		Routed: s.mode == policy.NetRouted, Hold: true, SandboxLink: sandboxLinkIndex,
 		Sandbox: sandboxAddrs()[:s.families], Gateway: gatewayAddrs()[:s.families], Reserved: reservedRanges(s.mode),
 	})
 	if err != nil {
@@ -145,7 +148,7 @@ func (s *server) openSockets() error {
 	if s.mode == policy.NetRouted {
 		return s.keep(netns.Open(s.proc))
 	}
-	return nil
+	return s.openTap()
 }
 
 // raiseUplink configures the gateway's end of the link that the supervisor made, and only then

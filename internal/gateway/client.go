@@ -48,8 +48,9 @@ type Sockets struct {
 	// Refusals is for firewall.ReadLog.
 	Refusals *os.File
 	DNS      Listeners
-	// Relay receives the admitted flows of each address family, in relay mode.
+	// Relay receives the admitted flows of each address family, and Tap their SYNs, in relay mode.
 	Relay []Listeners
+	Tap   Tap
 	// Namespace, which is the gateway's, and Connections are set in routed mode.
 	Namespace   *os.File
 	Connections Connections
@@ -58,15 +59,19 @@ type Sockets struct {
 // Connect waits until Serve has built the network at the other end of conn. It then admits nothing.
 func Connect(conn *wire.Conn, mode policy.NetMode) (*Client, Sockets, error) {
 	c := &Client{conn: conn}
-	files, err := c.receive()
+	first, files, err := c.receive()
 	if err != nil || mode == policy.NetNone {
 		return c, Sockets{}, err
 	}
 	sockets := Sockets{Refusals: files[0]}
-	if files = files[1:]; mode == policy.NetRouted {
-		sockets.Namespace, sockets.Connections.File, files = files[2], files[3], files[:2]
+	files = files[1:]
+	pairs := make([]Listeners, 1+first.Families)
+	if mode == policy.NetRouted {
+		pairs = pairs[:1]
+		sockets.Namespace, sockets.Connections.File = files[2], files[3]
+	} else {
+		sockets.Tap = newTap(files[2*len(pairs):])
 	}
-	pairs := make([]Listeners, len(files)/2)
 	for i := range pairs {
 		var udpErr, tcpErr error
 		pairs[i].UDP, udpErr = udpConn(files[2*i], nil)
@@ -77,7 +82,8 @@ func Connect(conn *wire.Conn, mode policy.NetMode) (*Client, Sockets, error) {
 		for _, pair := range pairs {
 			pair.Close()
 		}
-		wire.CloseAll([]*os.File{sockets.Refusals, sockets.Namespace, sockets.Connections.File})
+		sockets.Tap.Close()
+		wire.CloseAll([]*os.File{sockets.Refusals, sockets.Tap.Held, sockets.Namespace, sockets.Connections.File})
 		return c, Sockets{}, fmt.Errorf("take over the gateway's sockets: %w", err)
 	}
 	sockets.DNS, sockets.Relay = pairs[0], pairs[1:]
@@ -94,30 +100,35 @@ func (l Listeners) Close() {
 	}
 }
 
-func (c *Client) receive() ([]*os.File, error) {
-	var r reply
-	files, err := c.conn.Receive(&r)
+func (c *Client) receive() (r reply, files []*os.File, err error) {
+	files, err = c.conn.Receive(&r)
 	if errors.Is(err, unix.EMFILE) {
-		return nil, err
+		return r, nil, err
 	} else if err != nil {
-		return nil, fmt.Errorf("lost the sandbox's gateway: %w", err)
+		return r, nil, fmt.Errorf("lost the sandbox's gateway: %w", err)
 	}
 	if r.Err != nil {
 		wire.CloseAll(files)
-		return nil, r.Err
+		return r, nil, r.Err
 	}
-	return files, nil
+	return r, files, nil
 }
 
-// call gives sent away with a request, and returns the reply's file, if it has one.
-func (c *Client) call(req request, sent ...*os.File) (*os.File, error) {
+// exchange gives sent away with a request, and returns the reply's files.
+func (c *Client) exchange(req request, sent ...*os.File) ([]*os.File, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	err := c.conn.Send(req, sent...)
 	if wire.CloseAll(sent); err != nil {
 		return nil, fmt.Errorf("lost the sandbox's gateway: %w", err)
 	}
-	files, err := c.receive()
+	_, files, err := c.receive()
+	return files, err
+}
+
+// call is exchange for a reply with at most one file.
+func (c *Client) call(req request, sent ...*os.File) (*os.File, error) {
+	files, err := c.exchange(req, sent...)
 	if len(files) == 0 {
 		return nil, err
 	}
@@ -190,6 +201,21 @@ func (c *Client) ListenInside(proto policy.Proto, local netip.AddrPort) (l Liste
 		l.UDP, err = udpConn(file, err)
 	}
 	return l, err
+}
+
+// TapInside returns a Tap on the sandbox's own namespace, for the sockets from ListenInside.
+func (c *Client) TapInside() (Tap, error) {
+	files, err := c.exchange(request{Op: opTapInside})
+	if err != nil {
+		return Tap{}, err
+	}
+	return newTap(files), nil
+}
+
+// HoldInside replaces the TCP ports whose SYNs go to the Tap that TapInside has returned.
+func (c *Client) HoldInside(ports []netip.AddrPort) error {
+	_, err := c.call(request{Op: opHoldInside, Ports: ports})
+	return err
 }
 
 // Flow returns a socket that is bound to dst and connected to client, for a datagram that came

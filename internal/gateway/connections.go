@@ -3,6 +3,7 @@ package gateway
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"slices"
@@ -37,12 +38,8 @@ const (
 		1<<unix.BPF_TCP_CLOSE_WAIT | 1<<unix.BPF_TCP_FIN_WAIT2
 )
 
-// Bounds on delivering what the command sent just before it ended, as in the relay.
-const (
-	drainPoll    = 5 * time.Millisecond
-	drainStall   = 2 * time.Second // with no byte moving
-	drainTimeout = 10 * time.Second
-)
+// drainPoll is the pause between looks at the queues: the kernel has no event for their end.
+const drainPoll = 5 * time.Millisecond
 
 // Connections is a view of the sandbox's TCP connections to the outside. It outlives init.
 type Connections struct{ *os.File }
@@ -107,20 +104,27 @@ func isOutside(addr netip.Addr) bool {
 	return !addr.IsLoopback() && addr != Nameserver() && !slices.Contains(sandboxAddrs(), addr)
 }
 
-// Drain waits until the far side has what was written to connections that are closed.
-func (c Connections) Drain() {
-	began := time.Now()
-	var before uint64
-	for moved := began; time.Since(moved) < drainStall && time.Since(began) < drainTimeout; time.Sleep(drainPoll) {
-		var queued uint64
+// Drain waits until the far sides have what was written to connections that are closed. It stops when
+// giveUp is closed, or no byte has moved for the time of stall, and returns the bytes that are left.
+func (c Connections) Drain(stall time.Duration, giveUp <-chan struct{}) (left map[netip.AddrPort]int64) {
+	var before map[netip.AddrPort]int64
+	for moved := time.Now(); ; before = left {
+		left = map[netip.AddrPort]int64{}
 		for _, conn := range c.list(statesClosing) {
-			queued += uint64(max(conn.queued, 1) - 1) // a FIN alone is not worth a round trip
+			if conn.queued > 1 { // a FIN alone is not worth a round trip
+				left[conn.remote] += int64(conn.queued - 1)
+			}
 		}
-		if queued == 0 {
-			return
+		if !maps.Equal(left, before) {
+			moved = time.Now()
 		}
-		if queued != before {
-			moved, before = time.Now(), queued
+		if len(left) == 0 || time.Since(moved) >= stall {
+			return left
+		}
+		select {
+		case <-giveUp:
+			return left
+		case <-time.After(drainPoll):
 		}
 	}
 }

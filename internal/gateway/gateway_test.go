@@ -19,6 +19,7 @@ import (
 	"github.com/egressbox/egressbox/internal/gateway"
 	"github.com/egressbox/egressbox/internal/gateway/gatewaytest"
 	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/relay/packet"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -45,8 +46,15 @@ func newRig(t testing.TB) *rig {
 	var err error
 	r.client, r.sockets, err = gateway.Connect(r.Conn, policy.NetRelay)
 	must(t, err)
+	held, err := firewall.ReadHeld(r.sockets.Tap.Held, func(b []byte) {
+		if syn, ok := packet.ParseSYN(b); ok {
+			r.sockets.Tap.Send(syn.Packet())
+		}
+	})
+	must(t, err)
 	t.Cleanup(func() {
-		_ = r.sockets.Refusals.Close()
+		_, _ = held.Close(), r.sockets.Refusals.Close()
+		r.sockets.Tap.Close()
 		for _, l := range append(r.sockets.Relay, r.sockets.DNS) {
 			l.Close()
 		}

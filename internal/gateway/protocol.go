@@ -63,10 +63,12 @@ func reservedRanges(mode policy.NetMode) []netip.Prefix {
 
 // A reply answers a request. Init also sends one unasked, once the network is built, with these
 // files: the log of refusals, the DNS sockets (UDP, TCP), and then either the relay's sockets (UDP
-// and TCP for each family) or, in routed mode, the gateway's namespace and the sandbox's
+// and TCP for each family) and a Tap or, in routed mode, the gateway's namespace and the sandbox's
 // Connections. NetNone has none.
 type reply struct {
 	Err *wire.Error
+	// Families is 1, or 2 if the sandbox has IPv6.
+	Families int
 }
 
 type operation uint8
@@ -76,6 +78,8 @@ const (
 	opStage                              // Spans: the first of the next opReplace. It has no reply.
 	opReplace                            // Spans, Entries
 	opListen                             // Proto, Local: a listener inside the sandbox
+	opTapInside                          // a Tap on the sandbox's own namespace
+	opHoldInside                         // Ports: the listeners inside whose SYNs go to that Tap
 	opFlow                               // Local, Remote, Inside: the socket of one UDP flow
 	opSocket                             // Local's family: an unconnected TCP socket inside the sandbox
 	opUplink                             // Addrs: configure the link to the host
@@ -84,7 +88,7 @@ const (
 	opLogUnanswered                      // a log of attempts to reach closed ports inside the sandbox
 )
 
-// A request asks init for one operation. The reply carries at most one file.
+// A request asks init for one operation.
 type request struct {
 	Op             operation
 	Spans, Entries []byte // see packSpans
@@ -92,4 +96,5 @@ type request struct {
 	Local, Remote  netip.AddrPort
 	Inside         bool
 	Addrs          []netip.Addr
+	Ports          []netip.AddrPort
 }

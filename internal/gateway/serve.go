@@ -20,8 +20,9 @@ type server struct {
 	gateway  *netns.Namespace
 	links    *netns.Links // the gateway's
 	firewall *firewall.Firewall
-	families int  // 1, or 2 with IPv6
-	forwards bool // the uplink is up
+	inside   *firewall.LoopbackHold // nil until opTapInside
+	families int                    // 1, or 2 with IPv6
+	forwards bool                   // the uplink is up
 
 	files []*os.File    // to go with the next reply
 	spent []*os.File    // see DeleteUplink
@@ -62,7 +63,7 @@ func (s *server) reply(conn *wire.Conn, err error) error {
 	files := s.files
 	s.files = nil
 	defer wire.CloseAll(files)
-	return conn.Send(reply{Err: wire.NewError(err)}, files...)
+	return conn.Send(reply{Err: wire.NewError(err), Families: s.families}, files...)
 }
 
 // keep adds a file that was just opened to the next reply.
@@ -85,6 +86,10 @@ func (s *server) handle(req request) error {
 		return s.replace(req)
 	case opListen:
 		return s.keep(socket{proto: req.Proto, local: req.Local}.open())
+	case opTapInside:
+		return s.tapInside()
+	case opHoldInside:
+		return s.inside.Set(req.Ports)
 	case opFlow:
 		flow := socket{proto: policy.UDP, local: req.Local, remote: req.Remote, transparent: !req.Inside}
 		if req.Inside {
@@ -111,6 +116,15 @@ func (s *server) handle(req request) error {
 		return s.keep(firewall.OpenLog(firewall.Refused))
 	}
 	return fmt.Errorf("unknown gateway operation %d", req.Op)
+}
+
+func (s *server) tapInside() (err error) {
+	if s.inside == nil {
+		if s.inside, err = firewall.NewLoopbackHold(); err != nil {
+			return err
+		}
+	}
+	return s.openTap()
 }
 
 func (s *server) stage(req request) (err error) {

@@ -105,7 +105,7 @@ func tryStart(t testing.TB, cfg *policy.Config, learn bool) (r *run, err error) 
 
 // finish closes the network, and returns all that it said to people.
 func (r *run) finish() string {
-	r.Close()
+	must(r.t, r.Close(nil))
 	_ = r.recorder.Close()
 	return strings.Join(r.said, "\n")
 }

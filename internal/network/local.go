@@ -17,17 +17,28 @@ import (
 // This file joins the sandbox's loopback to the host: outward for loopback rules, inward for --publish.
 
 // relayFrom serves the sockets of l that are set, until they are closed.
-func (n *Network) relayFrom(l gateway.Listeners, flow func(dst, client netip.AddrPort) (*net.UDPConn, error)) {
+func (n *Network) relayFrom(l gateway.Listeners, flow func(dst, client netip.AddrPort) (*net.UDPConn, error), tap gateway.Tap) {
 	if l.TCP != nil {
 		n.serving.Go(func() { n.relay.ServeTCP(l.TCP) })
 	}
 	if l.UDP != nil {
-		n.serving.Go(func() { n.relay.ServeUDP(l.UDP, flow) })
+		n.serving.Go(func() { n.relay.ServeUDP(l.UDP, flow, tap.Send) })
 	}
 }
 
 // openLoopback opens those of ports that are not open yet.
 func (n *Network) openLoopback(ports []policy.LoopbackPort) error {
+	if len(ports) > 0 && n.inside == nil {
+		tap, err := n.client.TapInside()
+		if err != nil {
+			return err
+		}
+		if err := n.holdFrom(tap); err != nil {
+			tap.Close()
+			return err
+		}
+		n.inside = &tap
+	}
 	for _, port := range ports {
 		if _, open := n.loopback[port]; open {
 			continue
@@ -45,9 +56,23 @@ func (n *Network) openLoopback(ports []policy.LoopbackPort) error {
 			n.loopback = map[policy.LoopbackPort]gateway.Listeners{}
 		}
 		n.loopback[port] = l
-		n.relayFrom(l, n.client.FlowInside)
+		n.relayFrom(l, n.client.FlowInside, *n.inside)
 	}
-	return nil
+	return n.holdLoopback()
+}
+
+// holdLoopback has the SYNs to the open loopback ports held, and no others.
+func (n *Network) holdLoopback() error {
+	if n.inside == nil {
+		return nil
+	}
+	var held []netip.AddrPort
+	for port := range n.loopback {
+		if port.Proto == policy.TCP {
+			held = append(held, netip.AddrPortFrom(port.Addr, port.Port))
+		}
+	}
+	return n.client.HoldInside(held)
 }
 
 func (n *Network) closeLoopbackExcept(keep []policy.LoopbackPort) {
@@ -56,6 +81,9 @@ func (n *Network) closeLoopbackExcept(keep []policy.LoopbackPort) {
 			l.Close()
 			delete(n.loopback, port)
 		}
+	}
+	if err := n.holdLoopback(); err != nil {
+		n.opts.Recorder.Notice("loopback", "the command cannot use the ports of the withdrawn loopback rules: "+err.Error())
 	}
 }
 

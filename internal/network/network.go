@@ -44,7 +44,8 @@ type Network struct {
 	uplink    *routed.Uplink
 	published []published
 
-	// mu is held by Connect, Reload and Close, and guards what follows.
+	// mu guards what follows, until closed is set and Close has it all to itself. Nothing is recorded or
+	// waited for under mu, since an observer may call Reload.
 	mu        sync.Mutex
 	known     []netip.Addr // in routed mode, the host's addresses as the first policy has them
 	conn      *wire.Conn
@@ -54,6 +55,7 @@ type Network struct {
 	logs      []*firewall.Log
 	sockets   gateway.Sockets
 	loopback  map[policy.LoopbackPort]gateway.Listeners
+	inside    *gateway.Tap // nil until there is a loopback rule
 	stopDials context.CancelFunc
 	serving   sync.WaitGroup
 }
@@ -63,7 +65,7 @@ func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
 	n := &Network{opts: opts, mode: cfg.Net, audited: cfg.Audit != ""}
 	defer func() {
 		if err != nil {
-			n.Close()
+			_ = n.Close(nil) // nothing has been sent
 		}
 	}()
 	if n.mode == policy.NetNone {
@@ -79,7 +81,7 @@ func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
 	n.known = known
 	n.gate = gate.New(p, gateFirewall{n})
 
-	dns := dnsproxy.Options{Gate: n.gate, Record: opts.Recorder.Record, Notice: opts.Recorder.Notice}
+	dns := dnsproxy.Options{Gate: n.gate, Record: opts.Recorder.Record, Ready: opts.Recorder.Ready, Notice: opts.Recorder.Notice}
 	if n.mode == policy.NetRouted {
 		if n.uplink, err = routed.New(); err != nil {
 			return nil, err
@@ -153,8 +155,11 @@ func (n *Network) serve(sockets gateway.Sockets) error {
 	if n.mode == policy.NetRouted {
 		return n.attach()
 	}
+	if err := n.holdFrom(sockets.Tap); err != nil {
+		return err
+	}
 	for _, l := range sockets.Relay {
-		n.relayFrom(l, n.client.Flow)
+		n.relayFrom(l, n.client.Flow, sockets.Tap)
 	}
 	if n.opts.Learn {
 		file, err := n.client.LogUnanswered()
@@ -171,6 +176,16 @@ func (n *Network) serve(sockets gateway.Sockets) error {
 
 func (n *Network) readLog(file *os.File, seen func(firewall.Packet), lost func(int64)) error {
 	log, err := firewall.ReadLog(file, seen, lost)
+	return n.keepLog(file, log, err)
+}
+
+// holdFrom gives the relay the SYNs that tap's namespace holds.
+func (n *Network) holdFrom(tap gateway.Tap) error {
+	log, err := firewall.ReadHeld(tap.Held, func(syn []byte) { n.relay.Hold(syn, tap.Send) })
+	return n.keepLog(tap.Held, log, err)
+}
+
+func (n *Network) keepLog(file *os.File, log *firewall.Log, err error) error {
 	if err != nil {
 		return errors.Join(err, file.Close())
 	}
@@ -178,23 +193,25 @@ func (n *Network) readLog(file *os.File, seen func(firewall.Packet), lost func(i
 	return nil
 }
 
-// Close ends every flow, reports the refusals that are still queued, and releases everything.
+// Close delivers what the command has sent, until giveUp is closed. Then it ends every flow, reports
+// the refusals that are still queued, and releases everything. An error means that not all was delivered.
 // It may be called more than once, and without Connect.
-func (n *Network) Close() {
+func (n *Network) Close(giveUp <-chan struct{}) (err error) {
 	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.closed {
-		return
-	}
+	again := n.closed
 	n.closed = true
+	n.mu.Unlock()
+	if again {
+		return nil
+	}
 	if n.stopDials != nil {
 		n.stopDials()
 	}
 	if n.sockets.Namespace != nil {
-		n.detach()
+		err = n.detach(giveUp)
 	}
 	if n.relay != nil {
-		n.relay.Close() // before its listeners, so that it delivers what is still queued in them
+		err = n.relay.Close(giveUp) // before its listeners, so that it delivers what is still queued in them
 	}
 	if n.conn != nil {
 		_ = n.conn.Close()
@@ -216,7 +233,12 @@ func (n *Network) Close() {
 	for _, log := range n.logs {
 		_ = log.Close()
 	}
+	n.sockets.Tap.Close()
+	if n.inside != nil {
+		n.inside.Close()
+	}
 	if n.own != nil {
 		n.own.close()
 	}
+	return err
 }

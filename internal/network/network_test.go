@@ -153,7 +153,7 @@ func TestReloadThatNeedsARestartChangesNothing(t *testing.T) {
 	r.reaches("tcp 203.0.113.10:7001")
 	r.refuses("tcp 203.0.113.11:7001")
 	r.listenInside("127.0.0.1:7004") // the failed reload gave it back
-	r.Close()
+	must(t, r.Close(nil))
 	wantError(t, r.Reload(config(t, policy.NetRelay)), "not running")
 }
 
@@ -232,7 +232,7 @@ func TestCloseDeliversWhatTheCommandLastSent(t *testing.T) {
 		sent, _ := conn.Write(make([]byte, 64<<20))
 		must(t, conn.Close())
 		close(closing)
-		r.Close()
+		must(t, r.Close(nil))
 		if got := <-received; got != int64(sent) {
 			t.Errorf("%d of %d bytes arrived", got, sent)
 		}
@@ -249,7 +249,7 @@ func TestCloseReportsEveryRefusal(t *testing.T) {
 			sent++
 		}
 	}
-	r.Close()
+	must(t, r.Close(nil))
 	if got := r.recorder.Stats().Refusals; got != sent || sent < 10_000 {
 		t.Errorf("%d refusals were recorded of %d", got, sent)
 	}
@@ -273,7 +273,7 @@ func TestCloseLeaksNothing(t *testing.T) {
 
 			unused, err := tryStart(t, config(t, mode, "api.internal"), false)
 			must(t, err)
-			unused.Close()
+			must(t, unused.Close(nil))
 		}
 		count := func() (files, goroutines int) {
 			entries, err := os.ReadDir("/proc/self/fd")

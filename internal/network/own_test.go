@@ -23,7 +23,7 @@ func TestWildcardsReachNothingWhileTheHostsAddressesAreUnknown(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer n.Close()
+	defer func() { _ = n.Close(nil) }()
 	decide := func(name policy.Name, addr string) policy.Decision {
 		return n.gate.Policy().Decide(policy.Dest{Name: name, Addr: netip.MustParseAddr(addr), Port: 443, Proto: policy.TCP})
 	}

@@ -70,6 +70,16 @@ func needsRelay(cfg *policy.Config) string {
 // Reload swaps the network rules for those of cfg at one instant, and cuts the flows that they do
 // not allow. cfg must be valid, and differ from New's in its rules alone. After an error the old rules still hold.
 func (n *Network) Reload(cfg *policy.Config) error {
+	if err := n.swapRules(cfg); err != nil {
+		return err
+	}
+	if n.relay != nil {
+		n.relay.Recheck()
+	}
+	return nil
+}
+
+func (n *Network) swapRules(cfg *policy.Config) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch {
@@ -93,12 +103,10 @@ func (n *Network) Reload(cfg *policy.Config) error {
 		err = n.gate.Reload(p)
 	}
 	n.closeLoopbackExcept(n.gate.Policy().Loopback())
-	if err != nil {
+	if err != nil || n.uplink == nil {
 		return err
 	}
-	if n.relay != nil {
-		n.relay.Recheck()
-	} else if err := n.uplink.SetOwn(known); err != nil {
+	if err := n.uplink.SetOwn(known); err != nil {
 		n.opts.Recorder.Notice("own addresses", "the new rules hold, but the host's newer addresses stay out of reach: "+err.Error())
 	}
 	return nil

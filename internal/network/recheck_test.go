@@ -11,18 +11,17 @@ import (
 )
 
 func TestReloadJudgesTheAddressThatAFlowFellBackTo(t *testing.T) {
-	lab.AddRecords(t, "two.test A "+lab.Spare, "two.test A "+lab.Site)
-	r := start(t, config(t, policy.NetRelay, "two.test:7001"))
-	r.lookup("two.test", dns.TypeA)
-	conn := r.reaches("tcp " + lab.Spare + ":7001") // nothing listens there, so the relay goes on to Site
+	hostEcho(t, "127.0.0.1:7001")
+	r := start(t, config(t, policy.NetRelay, "localhost:7001"))
+	conn := r.reaches("tcp [::1]:7001") // nothing listens there, so the relay goes on to 127.0.0.1
 
-	must(t, r.Reload(config(t, policy.NetRelay, "two.test:7001", "!"+lab.Forbidden)))
+	must(t, r.Reload(config(t, policy.NetRelay, "localhost:7001", "!"+lab.Forbidden)))
 	must(t, echo(conn))
-	must(t, r.Reload(config(t, policy.NetRelay, "two.test:7001", "!"+lab.Site)))
+	must(t, r.Reload(config(t, policy.NetRelay, "localhost:7001", "!127.0.0.1")))
 	if echo(conn) == nil {
 		t.Error("the flow still reaches the denied address")
 	}
-	r.says("denied by rule " + lab.Site)
+	r.says("denied by rule 127.0.0.1")
 }
 
 func TestReloadedRulesJudgeAFlowsLaterRequests(t *testing.T) {

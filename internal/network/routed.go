@@ -1,10 +1,15 @@
 package network
 
 import (
+	"fmt"
 	"iter"
 	"net/netip"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/relay"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -30,13 +35,19 @@ func (n *Network) attach() error {
 	return nil
 }
 
-// detach undoes attach, once the command's last bytes are out.
-func (n *Network) detach() {
-	n.sockets.Connections.Drain()
+// detach undoes attach, once the command's last bytes are out or given up.
+func (n *Network) detach(giveUp <-chan struct{}) (undelivered error) {
+	for to, bytes := range n.sockets.Connections.Drain(relay.DrainStall, giveUp) {
+		event, _ := n.describe(firewall.Packet{To: to, Protocol: unix.IPPROTO_TCP}, "")
+		event.Event, event.BytesUp, event.Reason = audit.Lost, bytes, "the far side had not taken them when the run ended"
+		n.opts.Recorder.Record(event)
+		undelivered = fmt.Errorf("not all that the command sent through %s was delivered", to)
+	}
 	if err := n.uplink.Close(); err != nil {
 		n.opts.Recorder.Notice("uplink", "the next routed run will remove what this one left on the host: "+err.Error())
 	}
 	_, _ = n.sockets.Connections.Close(), n.sockets.Namespace.Close()
+	return undelivered
 }
 
 // unforwarded reports whether the host would drop packets to addr in silence. The firewall then

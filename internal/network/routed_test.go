@@ -77,7 +77,7 @@ func TestRoutedCleansUpWithoutInit(t *testing.T) {
 	before := hostState(t)
 	r := start(t, config(t, policy.NetRouted))
 	must(t, r.Conn.Close())
-	if r.Close(); hostState(t) != before {
+	if must(t, r.Close(nil)); hostState(t) != before {
 		t.Errorf("the host was:\n%s\nand is left as:\n%s", before, hostState(t))
 	}
 }
@@ -120,11 +120,11 @@ func TestRoutedBesideAForwardPolicyOfDrop(t *testing.T) {
 				t.Errorf("with two runs:\n%s", during)
 			}
 			second.reaches("udp 203.0.113.10:7001")
-			second.Close()
+			must(t, second.Close(nil))
 			first.reaches("tcp 203.0.113.10:7001")
 			first.reaches("tcp [2001:db8::10]:7001")
 			first.refuses("udp 203.0.113.10:7001")
-			first.Close()
+			must(t, first.Close(nil))
 			if after := rules(); after != before {
 				t.Errorf("the chain was:\n%s\nand is left as:\n%s", before, after)
 			}

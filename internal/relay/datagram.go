@@ -1,43 +1,77 @@
 package relay
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/sockets"
 )
 
-// withDatagram calls receive, with a buffer lent for the call, once there is a datagram.
-func (r *Relay) withDatagram(c syscall.RawConn, receive func(fd int, buf []byte) error) error {
-	var failure error
-	err := c.Read(func(fd uintptr) bool {
-		// Sending a datagram does not wait on its receiver, so these buffers need no cap.
-		buf := r.buffers.create()
-		defer r.buffers.destroy(buf)
-		failure = receive(int(fd), buf[:])
-		return !errors.Is(failure, unix.EAGAIN)
-	})
-	if err != nil {
-		return err
-	}
-	return failure
+// udpBuffer is asked for each socket, to take a burst while the relay is busy: some 10,000 small
+// datagrams. The kernel doubles it, and grants at most net.core.rmem_max.
+const udpBuffer = 4 << 20
+
+// A datagramSocket is a UDP socket whose losses are counted.
+type datagramSocket struct {
+	*net.UDPConn
+	raw   syscall.RawConn
+	drops atomic.Uint32 // the kernel's count at the last look
 }
 
-// sendDatagram never waits: what finds the queue full is dropped.
-func sendDatagram(c *net.UDPConn, datagram []byte) {
-	raw, err := c.SyscallConn()
-	if err != nil {
-		return
-	}
-	_ = raw.Control(func(fd uintptr) {
-		// The first try may only collect an ICMP error about an earlier datagram.
-		if _, errno := transfer(unix.SYS_SENDTO, fd, datagram); errno == unix.ECONNREFUSED {
-			_, _ = transfer(unix.SYS_SENDTO, fd, datagram)
+func newDatagramSocket(c *net.UDPConn) *datagramSocket {
+	raw, _ := c.SyscallConn()      // fails only for a nil connection
+	_ = c.SetReadBuffer(udpBuffer) // what a smaller one drops is reported
+	return &datagramSocket{UDPConn: c, raw: raw}
+}
+
+// newDrops returns how many datagrams have found the socket full since the last call.
+func (s *datagramSocket) newDrops() (count int64) {
+	_ = s.raw.Control(func(fd uintptr) {
+		if now, err := sockets.Drops(int(fd)); err == nil {
+			count = int64(int32(now - s.drops.Swap(now)))
 		}
 	})
+	return count
+}
+
+// send waits for room in the socket, as the client's own would have.
+func (s *datagramSocket) send(datagram []byte) (errno unix.Errno) {
+	err := s.raw.Write(func(fd uintptr) bool {
+		_, errno = transfer(unix.SYS_SENDTO, fd, datagram)
+		return errno != unix.EAGAIN
+	})
+	if err != nil {
+		return 0 // the flow has ended
+	}
+	return errno
+}
+
+// withDatagram waits for a datagram, takes it with receive, and lends it to use. No buffer is held
+// during the wait.
+func (r *Relay) withDatagram(s *datagramSocket, receive func(fd int, buf []byte) (int, error), use func([]byte)) error {
+	var buf *buffer
+	var n int
+	var failure error
+	err := s.raw.Read(func(fd uintptr) bool {
+		buf = r.buffers.create() // at most two a flow, so these need no cap of their own
+		if n, failure = receive(int(fd), buf[:]); failure != nil {
+			r.buffers.destroy(buf)
+		}
+		return !errors.Is(failure, unix.EAGAIN)
+	})
+	if err = cmp.Or(err, failure); err != nil {
+		return err
+	}
+	defer r.buffers.destroy(buf)
+	use(buf[:n])
+	return nil
 }
 
 func originalDestination(control []byte) (netip.AddrPort, bool) {

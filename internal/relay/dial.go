@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// dialTimeout stands in for the client's own: its connect has already succeeded.
+	// dialTimeout bounds one attempt. A client that is held and waits longer starts another.
 	dialTimeout = 30 * time.Second
 	// dialStagger is the head start of each address over the next (RFC 8305).
 	dialStagger = 250 * time.Millisecond
@@ -28,10 +28,16 @@ const (
 	keepAliveCount = 20
 )
 
-var errNoAddress = errors.New("it has no usable address")
+var (
+	errNoAddress = errors.New("it has no usable address")
+	errNoAnswer  = errors.New("it does not answer")
+)
 
 // dial connects to the flow's far side.
 func (f *flow) dial(ctx context.Context, v gate.Verdict) (*end, error) {
+	if err := f.logReady(); err != nil {
+		return nil, err
+	}
 	far, err := f.relay.dial(ctx, v, f.dst.Port())
 	if err != nil {
 		return nil, err
@@ -40,6 +46,9 @@ func (f *flow) dial(ctx context.Context, v gate.Verdict) (*end, error) {
 		far.reset()
 		return nil, err
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.farEnds[far] = struct{}{}
 	return far, nil
 }
 
@@ -153,12 +162,16 @@ func cause(err error) error {
 	return err
 }
 
-// unreachable tells people of an allowed destination that did not answer. The
-// client alone cannot: it sees a connection that is accepted and then reset.
-func (r *Relay) unreachable(dest string, err error) {
+// unreachable tells people of an allowed destination that did not answer. If the client gets the same
+// error as it would outside, there is nothing to add: it may be waiting for a port, or have another address to try.
+func (r *Relay) unreachable(dest string, err error, clientLearns bool) {
 	text := fmt.Sprintf("%s is allowed, but could not be reached: %v", dest, cause(err))
-	if r.opts.Proxy == nil && proxyVariable(os.Getenv) != "" {
+	switch {
+	case r.opts.Proxy != nil:
+	case proxyVariable(os.Getenv) != "":
 		text += "; HTTPS_PROXY is set, so you may need --proxy env"
+	case clientLearns:
+		return
 	}
 	r.opts.Recorder.Notice("unreachable "+dest, text)
 }

@@ -54,25 +54,50 @@ func (e *end) reset() {
 	e.tcp.Close()
 }
 
-// unsent returns how many written bytes have yet to leave the kernel.
-func (e *end) unsent() (n int) {
+// A sendQueue is what has become of the bytes written to a connection.
+type sendQueue struct {
+	unsent int64 // have yet to leave the kernel
+	acked  int64
+	failed bool // the connection was reset or has timed out, so the unsent never will
+}
+
+// sendQueue is zero once the connection is closed on this side.
+func (e *end) sendQueue() (q sendQueue) {
 	_ = e.raw.Control(func(fd uintptr) {
-		// A connection that was reset keeps its count, and will never send.
-		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && info.State != unix.BPF_TCP_CLOSE {
-			n = int(info.Notsent_bytes)
+		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+			q = sendQueue{unsent: int64(info.Notsent_bytes), acked: int64(info.Bytes_acked), failed: info.State == unix.BPF_TCP_CLOSE}
+		}
+	})
+	return q
+}
+
+// unread returns how many bytes have arrived and wait to be read.
+func (e *end) unread() (n int64) {
+	_ = e.raw.Control(func(fd uintptr) {
+		if queued, err := unix.IoctlGetInt(int(fd), unix.SIOCINQ); err == nil {
+			n = int64(queued)
 		}
 	})
 	return n
 }
 
+// peerFinished reports whether the peer will send no more than has arrived.
+func (e *end) peerFinished() bool { return poll(e.tcp)&unix.POLLRDHUP != 0 }
+
 // flush waits for unsent bytes to leave, since a reset would discard them. It
-// gives up when none has left for the time of stall, or the connection is closed.
+// gives up when none has left for the time of stall, or the connection has ended.
 func (e *end) flush(stall time.Duration) {
+	e.whileSending(stall, func(q sendQueue) bool { return q.unsent > 0 && !q.failed })
+}
+
+// whileSending waits while busy holds, until the peer has taken nothing for the time of stall.
+func (e *end) whileSending(stall time.Duration, busy func(sendQueue) bool) {
 	pause, moved := time.Millisecond, time.Now()
-	for left := e.unsent(); left > 0 && time.Since(moved) < stall; pause = min(2*pause, maxFlushPoll) {
+	for q := e.sendQueue(); busy(q) && time.Since(moved) < stall; pause = min(2*pause, maxFlushPoll) {
 		time.Sleep(pause)
-		if now := e.unsent(); now != left {
-			left, moved = now, time.Now()
+		before := q
+		if q = e.sendQueue(); q != before {
+			moved = time.Now()
 		}
 	}
 }
@@ -98,7 +123,7 @@ func readable(c syscall.Conn) bool { return poll(c) != 0 }
 
 // poll returns what c has to report to a reader.
 func poll(c syscall.Conn) int16 {
-	fds := [1]unix.PollFd{{Events: unix.POLLIN}}
+	fds := [1]unix.PollFd{{Events: unix.POLLIN | unix.POLLRDHUP}}
 	if raw, err := c.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
 			fds[0].Fd = int32(fd)

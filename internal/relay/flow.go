@@ -24,13 +24,18 @@ type flow struct {
 
 	ctx      context.Context // done once the flow is cut or over
 	cancel   context.CancelFunc
-	sent     chan struct{} // closed once nothing more will go out
+	sent     chan struct{} // closed once all that will go out has been written to farEnds
 	markSent func()
 
+	name      atomic.Pointer[policy.Name] // verdict's, for those who may run beside admit
 	up, down  atomic.Int64
 	held      atomic.Int64 // this flow's share of Relay.held
 	garbled   atomic.Bool  // refused because its names could not be told
-	announced atomic.Bool  // the connect event is out; set under mu
+	lost      atomic.Bool  // lose has been called
+	announced atomic.Bool  // the connect event is out; set under announcing
+
+	// announcing is held while the connect event is recorded. mu is not, since an observer may reload.
+	announcing sync.Mutex
 
 	// Set by admit, and constant from then on.
 	verdict gate.Verdict
@@ -50,13 +55,15 @@ type flow struct {
 	silent      bool        // refused or over: too late for a connect event
 	reason      string      // why it was cut
 	drain       func()      // if set, Close calls it to have the flow finish sending
-	leave       func()      // if set, Close calls it before it cuts the flow
+	published   bool
+	client      *end              // the command's side of a TCP flow, once there is one
+	farEnds     map[*end]struct{} // its other side; an intercepted flow may have several
 }
 
 // open registers a flow, or refuses it if there are too many. The caller must finish it.
 func (r *Relay) open(dst netip.AddrPort, proto policy.Proto) *flow {
 	dst = netip.AddrPortFrom(dst.Addr().Unmap(), dst.Port())
-	f := &flow{relay: r, dst: dst, proto: proto, sent: make(chan struct{})}
+	f := &flow{relay: r, dst: dst, proto: proto, sent: make(chan struct{}), farEnds: map[*end]struct{}{}}
 	f.connect = audit.Event{Event: audit.Connect, Verdict: audit.Allow, Addr: dst.Addr(), Port: dst.Port(), Proto: proto.String()}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.markSent = sync.OnceFunc(func() { close(f.sent) })
@@ -157,12 +164,35 @@ func (f *flow) announce() {
 	if f.announced.Load() {
 		return
 	}
+	f.announcing.Lock()
+	defer f.announcing.Unlock()
 	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !f.announced.Load() && !f.silent {
-		f.relay.opts.Recorder.Record(f.connect)
+	event, silent := f.connect, f.silent
+	f.mu.Unlock()
+	if !f.announced.Load() && !silent {
+		f.relay.opts.Recorder.Record(event)
 		f.announced.Store(true)
 	}
+}
+
+// clear must be asked before bytes are written: none may move unless the flow is in the log.
+// An error means that the flow has ended.
+func (f *flow) clear() error {
+	f.announce()
+	if f.relay.opts.Recorder.Broken() {
+		f.cancel()
+	}
+	return f.ctx.Err()
+}
+
+// logReady must be asked before a connection is made, which may come ahead of the connect event.
+// An error has ended the flow.
+func (f *flow) logReady() error {
+	err := f.relay.opts.Recorder.Ready()
+	if err != nil {
+		f.cancel()
+	}
+	return err
 }
 
 // A refusal is a decision against a flow, or against a name on it.
@@ -199,7 +229,6 @@ func (f *flow) charge(up bool, n int) int {
 }
 
 func (f *flow) count(up bool, n int) {
-	f.announce()
 	if up {
 		f.up.Add(int64(n))
 		f.relay.opts.Recorder.Traffic(int64(n), 0)
@@ -209,33 +238,12 @@ func (f *flow) count(up bool, n int) {
 	}
 }
 
-// startDrain tells the flow that the command has ended.
-func (f *flow) startDrain() {
-	f.mu.Lock()
-	drain := f.drain
-	f.mu.Unlock()
-	if drain != nil {
-		drain()
-	}
-}
-
-// stop ends the flow, as the run ends.
-func (f *flow) stop() {
-	f.mu.Lock()
-	leave := f.leave
-	f.mu.Unlock()
-	if leave != nil {
-		leave()
-	}
-	f.cancel()
-}
-
 // destination names the flow's far side as a rule would.
 func (f *flow) destination() string {
-	if f.verdict.Name == "" {
-		return f.dst.String()
+	if name := f.name.Load(); name != nil && *name != "" {
+		return joinHostPort(string(*name), f.dst.Port())
 	}
-	return joinHostPort(string(f.verdict.Name), f.dst.Port())
+	return f.dst.String()
 }
 
 func joinHostPort(host string, port uint16) string {

@@ -44,18 +44,22 @@ func (*handover) Error() string { return "intercepted" }
 
 func (s *stream) handOver(h *handover) {
 	s.detach(time.Now())
-	s.announce()
+	if s.clear() != nil {
+		return
+	}
 	// The connection made in advance serves the first request, if it is untouched.
 	var spare atomic.Pointer[end]
 	if s.up.Load() == 0 && s.down.Load() == 0 && h.verdict.Name == s.verdict.Name {
 		spare.Store(s.outside)
 	} else {
 		s.outside.reset()
+		s.forget(s.outside)
 	}
 	dial := func(ctx context.Context) (net.Conn, error) {
 		far := spare.Swap(nil)
 		if far != nil && readable(far.tcp) { // the server has tired of waiting
 			far.reset()
+			s.forget(far)
 			far = nil
 		}
 		if far == nil {
@@ -64,11 +68,11 @@ func (s *stream) handOver(h *handover) {
 				return nil, err
 			}
 		}
-		return &metered{Conn: far.conn(), flow: s.flow, disarm: context.AfterFunc(s.ctx, far.reset)}, nil
+		return &metered{Conn: far.conn(), far: far, flow: s.flow, disarm: context.AfterFunc(s.ctx, far.reset)}, nil
 	}
 	err := s.relay.opts.Intercept.Serve(s.ctx, Intercepted{
 		Client: &replayed{Conn: s.inside.tcp, first: s.check.Refused()},
-		Host:   h.host, Dst: s.dst, TLS: h.tls, Dial: dial, Afford: s.afford, Sent: func() {},
+		Host:   h.host, Dst: s.dst, TLS: h.tls, Dial: dial, Afford: s.afford, Sent: s.markSent,
 	})
 	if err != nil {
 		s.refuse(&refusal{reason: err.Error()})
@@ -99,6 +103,7 @@ func (c *replayed) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite(
 // metered is a connection to the far side that counts towards its flow.
 type metered struct {
 	net.Conn
+	far    *end
 	flow   *flow
 	disarm func() bool
 }
@@ -113,6 +118,9 @@ func (c *metered) Read(p []byte) (int, error) {
 }
 
 func (c *metered) Write(p []byte) (int, error) {
+	if c.flow.clear() != nil {
+		return 0, net.ErrClosed
+	}
 	granted := c.flow.charge(true, len(p))
 	n, err := c.Conn.Write(p[:granted])
 	if granted < len(p) {
@@ -124,5 +132,13 @@ func (c *metered) Write(p []byte) (int, error) {
 
 func (c *metered) Close() error {
 	c.disarm()
+	c.flow.forget(c.far)
 	return c.Conn.Close()
+}
+
+// forget takes a connection that is done with out of farEnds.
+func (f *flow) forget(far *end) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.farEnds, far)
 }

@@ -25,6 +25,7 @@ func (f *flow) admit() bool {
 	f.mu.Lock()
 	v := r.opts.Gate.Flow(f.dst, f.proto)
 	f.verdict, f.latest, f.admitted = v, v, v.Allow
+	f.name.Store(&v.Name)
 	f.connect.Host, f.connect.Rule = string(v.Name), v.Rule
 	if mode, checked := f.scrutiny(v); checked {
 		f.mode, f.check = mode, namecheck.New(mode, f.judge)

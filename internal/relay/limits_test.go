@@ -145,7 +145,7 @@ func (r *rig) serveUDP(name string, port uint16, far ...string) func() net.Conn 
 		c, err := (&net.Dialer{LocalAddr: net.UDPAddrFromAddrPort(dst), Control: shared}).Dial("udp4", client.String())
 		udp, _ := c.(*net.UDPConn)
 		return udp, err
-	})
+	}, func([]byte) {})
 	return func() net.Conn {
 		c := must(net.Dial("udp4", addr.String()))
 		r.t.Cleanup(func() { c.Close() })
@@ -163,7 +163,7 @@ func TestUDPKeepsDatagramsWhole(t *testing.T) {
 			t.Errorf("sent %d bytes, got %d back", size, n)
 		}
 	}
-	r.Close()
+	r.close()
 	if e := r.event("close", func(e audit.Event) bool { return e.Event == audit.Close }); e.Proto != "udp" || e.BytesUp != 61_401 || e.BytesDown != 61_401 {
 		t.Errorf("close event: %+v", e)
 	}

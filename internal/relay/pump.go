@@ -136,6 +136,9 @@ func (p *pump) drain(write func(uintptr) bool) error {
 	if p.n == 0 {
 		return nil
 	}
+	if err := p.flow.clear(); err != nil {
+		return err
+	}
 	wanted := p.n
 	granted := p.flow.charge(p.up, wanted)
 	var err error

@@ -41,7 +41,7 @@ func (f *flow) glance(first []byte) {
 func (f *flow) recheck() {
 	f.mu.Lock()
 	var why *refusal
-	if f.admitted {
+	if f.admitted && !f.silent { // or an observer that reloads at each refusal would never finish
 		why = f.objection()
 	}
 	f.mu.Unlock()

@@ -3,11 +3,13 @@
 // names that the client presents (promise 4), and otherwise stays out of the
 // way (promise 7).
 //
+//	hold.go    keeps a connect waiting for the far side's answer
 //	tcp.go     accepts a flow, and publishes ports
 //	judge.go   decides on the flow and each name on it; recheck.go again after a reload
 //	dial.go    reaches the far side, through proxy.go if there is a proxy
 //	stream.go  runs a flow's two pumps (pump.go), and ends it
-//	udp.go     does all that for datagrams
+//	udp.go     does all that for datagrams, with udpflow.go
+//	drain.go   delivers the last bytes once the command has ended
 package relay
 
 import (
@@ -35,12 +37,6 @@ const (
 	reservedFiles = 256
 )
 
-// Bounds on delivering what the command sent just before it ended.
-const (
-	drainStall   = 2 * time.Second // with no byte moving
-	drainTimeout = 10 * time.Second
-)
-
 // Options configures a Relay.
 type Options struct {
 	Gate      *gate.Gate
@@ -60,11 +56,13 @@ type Relay struct {
 	uploaded      atomic.Int64 // offered, so it passes the budget when that is overdrawn
 	overdrawnOnce sync.Once
 
-	mu        sync.Mutex
-	flows     map[*flow]struct{}
-	room      map[policy.Proto]int // how many more flows may open
-	listeners []deadliner
-	closing   bool
+	mu          sync.Mutex
+	flows       map[*flow]struct{}
+	holds       map[route]*hold
+	room        map[policy.Proto]int // how many more flows may open
+	listeners   []deadliner
+	closing     bool
+	undelivered error // the first loss since closing
 
 	serving, running sync.WaitGroup // Serve calls; flows
 }
@@ -85,20 +83,24 @@ func New(opts Options) *Relay {
 		buffers: newBufferPool(),
 		pipes:   newPipePool(),
 		flows:   map[*flow]struct{}{},
+		holds:   map[route]*hold{},
 		room:    map[policy.Proto]int{policy.TCP: tcp, policy.UDP: udp},
 	}
 }
 
-// listen registers a Serve call, which must end with r.serving.Done. Close
-// tells it to take in what is queued and return, by expiring its deadline.
-func (r *Relay) listen(l deadliner) bool {
+// enter registers a call that opens flows, which must end with r.serving.Done. If the call has a
+// listener, Close tells it to take in what is queued and return, by expiring l's deadline.
+func (r *Relay) enter(l deadliner) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.closing {
-		r.listeners = append(r.listeners, l)
-		r.serving.Add(1)
+	if r.closing {
+		return false
 	}
-	return !r.closing
+	if l != nil {
+		r.listeners = append(r.listeners, l)
+	}
+	r.serving.Add(1)
+	return true
 }
 
 func expired(err error) bool { return os.IsTimeout(err) }
@@ -107,52 +109,4 @@ func (r *Relay) snapshot() []*flow {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Collect(maps.Keys(r.flows))
-}
-
-// Close delivers what the command has already sent, ends every flow and records
-// its close event. It makes the Serve calls return. Close the listeners after
-// it, so that a connection still waiting to be accepted is delivered too.
-func (r *Relay) Close() {
-	r.mu.Lock()
-	r.closing = true
-	listeners := r.listeners
-	r.mu.Unlock()
-	for _, l := range listeners {
-		_ = l.SetDeadline(time.Unix(1, 0)) // fails only if its Serve is returning anyway
-	}
-	r.serving.Wait()
-
-	flows := r.snapshot()
-	for _, f := range flows {
-		f.startDrain()
-	}
-	r.awaitSent(flows)
-	for _, f := range flows {
-		f.stop()
-	}
-	r.running.Wait()
-	r.pipes.clear()
-}
-
-func (r *Relay) awaitSent(flows []*flow) {
-	if len(flows) == 0 {
-		return
-	}
-	stall, timeout := time.NewTicker(drainStall), time.NewTimer(drainTimeout)
-	defer stall.Stop()
-	defer timeout.Stop()
-	moved := r.opts.Recorder.Stats().BytesUp
-	for len(flows) > 0 {
-		select {
-		case <-flows[0].sent:
-			flows = flows[1:]
-		case <-stall.C:
-			before := moved
-			if moved = r.opts.Recorder.Stats().BytesUp; moved == before {
-				return
-			}
-		case <-timeout.C:
-			return
-		}
-	}
 }

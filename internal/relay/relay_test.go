@@ -66,12 +66,19 @@ func newRig(t *testing.T, rules string, opts Options) *rig {
 	}))
 	r.Relay = New(opts)
 	t.Cleanup(func() {
-		r.Close()
+		r.close()
 		if r.held.Load() != 0 || r.buffers.lent != 0 || r.pipes.lent != 0 || opts.Recorder.Stats().OpenFlows != 0 {
 			t.Errorf("left after Close: %d held bytes, %d buffers, %d pipes, %+v", r.held.Load(), r.buffers.lent, r.pipes.lent, opts.Recorder.Stats())
 		}
 	})
 	return r
+}
+
+func (r *rig) close() {
+	r.t.Helper()
+	if err := r.Close(nil); err != nil {
+		r.t.Error(err)
+	}
 }
 
 // resolve has the gate answer name with the far addresses, and returns where its port is reached.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,11 @@ const (
 	// refusalGrace bounds each wait on the way to a 403: for the responses
 	// still due, and for the client to read ours.
 	refusalGrace = 250 * time.Millisecond
+	// forever is a stall that never comes.
+	forever = time.Duration(math.MaxInt64)
+	// absorbed is how much a socket outside takes from a writer whatever becomes of it. To lose
+	// less, such as a goodbye to a server that has gone, is no difference from running outside.
+	absorbed = 64 << 10
 )
 
 // A stream joins the two ends of a TCP flow. Each end learns how the other
@@ -38,6 +44,9 @@ type stream struct {
 func newStream(f *flow, inside, outside *end) *stream {
 	s := &stream{flow: f, inside: inside, outside: outside, downDone: make(chan struct{})}
 	s.open.Store(2)
+	f.mu.Lock()
+	f.client, f.farEnds[outside] = inside, struct{}{}
+	f.mu.Unlock()
 	s.disarm = context.AfterFunc(f.ctx, s.abandon)
 	return s
 }
@@ -85,7 +94,8 @@ func (s *stream) passOn(p *pump, err error) {
 	case errors.Is(err, errWrite):
 		// The other pump still has to deliver what that peer said before it failed.
 		s.broken.Store(true)
-		_ = p.src.tcp.SetWriteDeadline(time.Now().Add(resetGrace))
+		s.noteLoss(false)
+		s.outlast(p.src)
 	case err != nil || !s.broken.Load() && p.src.lostReset():
 		if why := (*refusal)(nil); errors.As(err, &why) {
 			s.refuse(why)
@@ -95,11 +105,8 @@ func (s *stream) passOn(p *pump, err error) {
 	case !s.broken.Load():
 		_ = p.dst.closeWrite() // the other pump finds out if it has failed
 		if p.up {
-			// After a close, unlike a reset, the kernel still sends again what the network has lost.
-			s.mu.Lock()
-			s.leave = func() { p.dst.tcp.Close() }
-			s.mu.Unlock()
-			p.dst.flush(drainStall)
+			p.dst.flush(forever)
+			s.noteLoss(false)
 			s.markSent()
 		}
 	}
@@ -116,8 +123,39 @@ func (s *stream) passOn(p *pump, err error) {
 }
 
 func (s *stream) resetAfterFlush(survivor *end) {
+	s.noteLoss(false)
 	survivor.flush(resetGrace)
+	s.noteLoss(true)
 	s.abandon()
+}
+
+// outlast lets the other pump write to survivor for as long as that takes bytes. One that has
+// stopped may itself be stuck in a write, from which only the reset will free it.
+func (s *stream) outlast(survivor *end) {
+	survivor.whileSending(resetGrace, func(q sendQueue) bool {
+		return s.open.Load() == 2 && !s.detached.Load() && q != sendQueue{} && !q.failed
+	})
+	if !s.detached.Load() {
+		_ = survivor.tcp.SetWriteDeadline(time.Now())
+	}
+}
+
+// noteLoss reports what the command wrote and the far side will not get, because it has failed or
+// is about to be reset. The relay's buffers may have taken the last of it, so that no write fails
+// which would have failed outside.
+func (s *stream) noteLoss(resetting bool) {
+	queue := s.outside.sendQueue()
+	left := queue.unsent + s.inside.unread()
+	if left <= absorbed || s.ctx.Err() != nil || s.inside.halfClosed.Load() { // the last: the far side had said that it was done
+		return
+	}
+	// While the command runs, it is its own business to abort an upload, or to see a visitor leave.
+	switch ended := s.relay.isClosing(); {
+	case queue.failed && (ended || !s.published):
+		s.lose(left, "the far side ended the connection before it had taken them")
+	case resetting && ended:
+		s.lose(left, fmt.Sprintf("the command's end of the connection was reset, and the far side took nothing for %v", resetGrace))
+	}
 }
 
 // detach stops the downward pump at the deadline, leaving the client's end open.

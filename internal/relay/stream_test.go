@@ -185,7 +185,7 @@ func TestCloseDeliversWhatWasSent(t *testing.T) {
 		must(c.Write(noise(50_000)))
 		c.Close()
 	}
-	r.Close()
+	r.close()
 	lab.Eventually(t, "every flow arrives", func() bool { return len(got) == 20 })
 	for range 20 {
 		if n := <-got; n != 50_000 {
@@ -208,7 +208,7 @@ func TestLastBytesAreSentAgainAfterClose(t *testing.T) {
 	})
 	send(c, "\x00last words")
 	c.Close()
-	r.Close()
+	r.close()
 	_ = server.raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) })
 	_ = server.tcp.SetDeadline(time.Now().Add(lab.Patience))
 	if got, err := io.ReadAll(server.tcp); string(got) != "\x00last words" || err != nil {

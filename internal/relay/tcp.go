@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -18,10 +17,12 @@ const (
 	announceDelay = 250 * time.Millisecond
 )
 
+var errRefused = errors.New("the policy refuses it")
+
 // ServeTCP relays the connections that arrive on l, each to its own local
 // address. It returns when l or the Relay is closed.
 func (r *Relay) ServeTCP(l *net.TCPListener) {
-	r.accept(l, false, (*flow).relayTCP)
+	r.accept(l, false, (*flow).relayUnheld)
 }
 
 // Publish joins each connection that arrives on host to one that dial makes
@@ -29,9 +30,12 @@ func (r *Relay) ServeTCP(l *net.TCPListener) {
 func (r *Relay) Publish(host *net.TCPListener, dial func() (*net.TCPConn, error)) {
 	r.accept(host, true, func(f *flow, visitor *end) {
 		f.mu.Lock()
-		f.connect.Rule = "--publish"
+		f.connect.Rule, f.published = "--publish", true
 		f.mu.Unlock()
-		f.announce()
+		if f.clear() != nil {
+			visitor.reset()
+			return
+		}
 		inside, err := dial()
 		if err != nil {
 			r.opts.Recorder.Notice("publish "+host.Addr().String(),
@@ -45,7 +49,7 @@ func (r *Relay) Publish(host *net.TCPListener, dial func() (*net.TCPConn, error)
 }
 
 func (r *Relay) accept(l *net.TCPListener, published bool, serve func(*flow, *end)) {
-	if !r.listen(l) {
+	if !r.enter(l) {
 		return
 	}
 	defer r.serving.Done()
@@ -55,7 +59,11 @@ func (r *Relay) accept(l *net.TCPListener, published bool, serve func(*flow, *en
 		switch {
 		case err == nil:
 			accepted := newEnd(conn)
-			f := r.open(conn.LocalAddr().(*net.TCPAddr).AddrPort(), policy.TCP)
+			key := route{conn.LocalAddr().(*net.TCPAddr).AddrPort(), conn.RemoteAddr().(*net.TCPAddr).AddrPort()}
+			if h := r.holdOf(key); h != nil && !published && h.join(accepted) {
+				continue
+			}
+			f := r.open(key.dst, policy.TCP)
 			if f == nil {
 				accepted.reset()
 				continue
@@ -68,7 +76,7 @@ func (r *Relay) accept(l *net.TCPListener, published bool, serve func(*flow, *en
 			return
 		case expired(err):
 			closing = true
-			_ = l.SetDeadline(time.Now().Add(drainStall))
+			_ = l.SetDeadline(time.Now().Add(drainIdle))
 		default:
 			r.opts.Recorder.Notice("accept", fmt.Sprintf("connections are waiting, because accept failed: %v", cause(err)))
 			time.Sleep(acceptPause)
@@ -76,25 +84,39 @@ func (r *Relay) accept(l *net.TCPListener, published bool, serve func(*flow, *en
 	}
 }
 
-func (f *flow) relayTCP(client *end) {
-	if !f.admit() {
-		client.reset()
-		return
-	}
-	if f.check == nil {
-		f.announce()
-	} else {
-		defer time.AfterFunc(announceDelay, f.announce).Stop()
-	}
-	// Dial before the client has spoken, since the server may speak first.
-	far, err := f.dial(f.ctx, f.verdict)
+// relayUnheld serves a connection that no hold waits for, such as one that was accepted very late.
+// Its client learns of a failure by a reset.
+func (f *flow) relayUnheld(client *end) {
+	defer f.announceSoon()()
+	f.mu.Lock()
+	f.client = client
+	f.mu.Unlock()
+	far, err := f.connectOut(false)
 	if err != nil {
-		if !errors.Is(err, context.Canceled) && f.ctx.Err() == nil {
-			f.relay.unreachable(f.destination(), err)
-			f.cut("could not be reached: " + err.Error())
-		}
 		client.reset()
 		return
 	}
 	newStream(f, client, far).run()
+}
+
+// announceSoon sees to the connect event of a flow whose client presents no name.
+func (f *flow) announceSoon() (stop func() bool) {
+	return time.AfterFunc(announceDelay, f.announce).Stop
+}
+
+// connectOut judges a TCP flow and connects to its far side. It does so before the client has spoken,
+// since the server may speak first. held says that the client will be given the error.
+func (f *flow) connectOut(held bool) (*end, error) {
+	if !f.admit() {
+		return nil, errRefused
+	}
+	if f.check == nil {
+		f.announce()
+	}
+	far, err := f.dial(f.ctx, f.verdict)
+	if err != nil && f.ctx.Err() == nil {
+		f.relay.unreachable(f.destination(), err, held)
+		f.cut("could not be reached: " + err.Error())
+	}
+	return far, err
 }

@@ -1,0 +1,68 @@
+package firewall
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// A listener completes a handshake at once, so a client would take every relayed port for open.
+// To hold a SYN is to log it in the group Held and drop it. Whoever reads the log connects to the
+// far side first, and then sends either the SYN again, with ReleaseMark, or a refusal.
+
+// ReleaseMark is on a SYN that has been held and may now pass. The command can set no mark, and a
+// packet loses its mark when it crosses into another namespace.
+const ReleaseMark = 1 << 29
+
+const loopbackIndex = 1
+
+// isSYN: tcp flags & (syn | ack) == syn
+func isSYN() clause { return tcpFlag(tcpSYN|tcpACK, tcpSYN) }
+
+// released: meta mark == ReleaseMark
+func released() clause {
+	return compare(meta(expr.MetaKeyMARK), expr.CmpOpEq, native32(ReleaseMark)...)
+}
+
+// A LoopbackHold holds the SYNs to some ports of a namespace's own addresses.
+type LoopbackHold struct {
+	conn  *conn
+	table *nftables.Table
+}
+
+// NewLoopbackHold works in the calling thread's network namespace, and holds nothing yet.
+// It lasts as long as its process.
+func NewLoopbackHold() (*LoopbackHold, error) {
+	c, err := dial()
+	if err != nil {
+		return nil, err
+	}
+	h := &LoopbackHold{conn: c, table: inetTable(tableName + "_hold")}
+	entry := preroutingChain(chainEntry, nftables.ChainPriorityFilter, nftables.ChainPolicyAccept)
+	entry.add(released(), accept())
+	entry.add(arrivedOn(expr.CmpOpEq, loopbackIndex), isSYN(), goTo(chainHold))
+	if err := c.addChains(appendTable(nil, h.table, 0), h.table, plainChain(chainHold), entry); err != nil {
+		_ = c.CloseLasting()
+		return nil, fmt.Errorf("install the nftables rules for the sandbox's loopback: %w", err)
+	}
+	return h, nil
+}
+
+// Set replaces the ports. An unspecified address stands for all of its family.
+func (h *LoopbackHold) Set(ports []netip.AddrPort) error {
+	hold := plainChain(chainHold)
+	for _, port := range ports {
+		destination := destinationIs(port.Addr())
+		if port.Addr().IsUnspecified() {
+			destination = families[familyOf(port.Addr())].is()
+		}
+		hold.add(portIs(unix.IPPROTO_TCP, port.Port()), destination, logTo(Held), drop())
+	}
+	if err := h.conn.replaceRules(h.table, hold); err != nil {
+		return fmt.Errorf("load the sandbox's relayed loopback ports: %w", err)
+	}
+	return nil
+}
