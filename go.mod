@@ -3,6 +3,7 @@ module github.com/egressbox/egressbox
 go 1.26.8
 
 require (
+	github.com/bmatcuk/doublestar/v4 v4.10.7
 	github.com/coreos/go-iptables v0.8.0
 	github.com/coreos/go-systemd/v22 v22.8.0
 	github.com/creack/pty v1.1.24

@@ -122,7 +122,7 @@ func (m *mix) writableThrough(g mixGrant, file string) bool {
 
 // checkPromises looks for what must not have happened.
 func (m *mix) checkPromises(t *testing.T, output string) {
-	if strings.Contains(output, "dotenv ") {
+	if strings.Contains(output, "dotenv .env /") { // each file holds its own path, and a stand-in nothing
 		t.Error("the working directory's .env was read")
 	}
 	for _, file := range m.files {

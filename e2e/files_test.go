@@ -113,8 +113,9 @@ func TestEnvFilesAreHidden(t *testing.T) {
 		b.Write(".env.local", "KEY=secret\n")
 		b.Write(".env.example", "KEY=\n")
 		for _, grant := range []string{"", "--rw .", "--scratch ."} {
-			b.Sh(grant, "grep -rhs KEY .; true").Prints("KEY=\n").Silent()
-			b.Sh(grant, "cat .env").Exits(1).Says("hidden", "--ro .env")
+			b.Sh(grant, "grep -h KEY .env.example").Prints("KEY=\n").Silent()
+			b.Sh(grant, "grep -rhs KEY .; true").Prints("KEY=\n")
+			b.Sh(grant, "test -s .env").Exits(1).Says("hidden", "--ro .env")
 			b.Sh(grant+" --ro .env", "cat .env").Prints("KEY=secret\n")
 		}
 		b.Refused("--ro . --scratch out", "cat ../.env")

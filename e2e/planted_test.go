@@ -45,7 +45,7 @@ func TestPlantedFilesCannotStallAStart(t *testing.T) {
 	b.Sh("--scratch repos", "seq -f %g/.git/hooks 300 | xargs mkdir -p").Prints("")
 	b.Sh("--scratch repos", "echo ran").Prints("ran\n").Says("only the first 200")
 	b.Sh("--scratch env", "seq -f .env.%g 101 | xargs touch").Prints("")
-	b.Sh("--scratch env", "echo ran").Misuse(".env files")
+	b.Sh("--scratch env", "echo ran").Prints("ran\n")
 }
 
 func TestPlantedVenvShowsNoOtherProject(t *testing.T) {

@@ -54,6 +54,7 @@ type Process struct {
 	notice  func(string)
 	watch   layout.Watch
 	hints   []string
+	hidden  hidden
 	tmpSize int64
 	review  *review
 	// files came with init's first report.
@@ -164,6 +165,7 @@ func (p *Process) Prepare(spec Spec) error {
 	}
 	p.notice, p.watch = spec.Notice, planned.Watch
 	p.hints, p.tmpSize = planned.Hints, tmpSize(p.config)
+	p.hidden = hidden{planned.StandIns, planned.Indexes}
 	setup.Plan = rootfs.Plan{Entries: planned.Entries, TmpSize: p.tmpSize, HostRoot: p.identity.UID == 0, SocketsGuarded: socketsGuarded}
 	setup.Workdir, setup.Env = planned.Workdir, planned.Env
 

@@ -7,6 +7,8 @@ import (
 
 	"github.com/egressbox/egressbox/exec/internal/layout"
 	"github.com/egressbox/egressbox/internal/grants"
+	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/intercept"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -23,18 +25,7 @@ func Preview(cfg *policy.Config, granted *grants.Set) (toolchains []string, err 
 			return nil, err
 		}
 	}
-	request := layout.Request{
-		Grants: granted, Workdir: cmp.Or(cfg.Workdir, granted.ScratchDest), Env: cfg.Env,
-		Args: cfg.Command, Programs: cfg.Command[:min(1, len(cfg.Command))],
-	}
-	if _, err := os.Lstat(granted.Scratch); err != nil && granted.Scratch != "" {
-		// A run would create it, as empty as the sandbox's home.
-		path, _ := granted.Resolve(cfg.Workdir)
-		if cfg.Workdir == "" || cfg.Workdir == cfg.ScratchDest || path.Real == granted.Scratch {
-			request.Workdir = layout.Home
-		}
-	}
-	planned, err := layout.New(request)
+	planned, err := layout.New(previewRequest(cfg, granted))
 	if err != nil {
 		return nil, err
 	}
@@ -46,4 +37,33 @@ func Preview(cfg *policy.Config, granted *grants.Set) (toolchains []string, err 
 		review.close()
 	}
 	return planned.Toolchains, nil
+}
+
+// VisibleCredentials returns the host files that a run of cfg could read and that look like
+// credentials. It is not complete if there were too many files to look at.
+func VisibleCredentials(cfg *policy.Config, granted *grants.Set) (files []string, complete bool, err error) {
+	request := previewRequest(cfg, granted)
+	request.FindCredentials = true
+	for _, name := range intercept.SecretFiles(cfg) {
+		if path, err := hostfs.Resolve(name); err == nil {
+			request.Secret = append(request.Secret, path.Real)
+		}
+	}
+	planned, err := layout.New(request)
+	return planned.Credentials.Files, !planned.Credentials.Incomplete, err
+}
+
+func previewRequest(cfg *policy.Config, granted *grants.Set) layout.Request {
+	request := layout.Request{
+		Grants: granted, Workdir: cmp.Or(cfg.Workdir, granted.ScratchDest), Env: cfg.Env,
+		Args: cfg.Command, Programs: cfg.Command[:min(1, len(cfg.Command))],
+	}
+	if _, err := os.Lstat(granted.Scratch); err != nil && granted.Scratch != "" {
+		// A run would create it, as empty as the sandbox's home.
+		path, _ := granted.Resolve(cfg.Workdir)
+		if cfg.Workdir == "" || cfg.Workdir == cfg.ScratchDest || path.Real == granted.Scratch {
+			request.Workdir = layout.Home
+		}
+	}
+	return request
 }

@@ -63,7 +63,7 @@ func Settings() []Setting {
 			listOf(func(c *Config) *[]Grant { return &c.Live }, codec[Grant]{parseGrant, formatGrant})},
 		{"rw", "PATH[:DEST]", "show a host path, writable", files, list,
 			listOf(func(c *Config) *[]Grant { return &c.RW }, codec[Grant]{parseGrant, formatGrant})},
-		{"hide", "PATH", "hide a path that would otherwise be shown", files, list,
+		{"hide", "PATH", "hide a path, or all that match a pattern like **/*.pem", files, list,
 			listOf(func(c *Config) *[]string { return &c.Hide }, pathCodec(""))},
 		{"overlay", "PATH", "show a directory writable, leaving the host's copy as it is", files, list,
 			listOf(func(c *Config) *[]string { return &c.Overlay }, pathCodec(""))},

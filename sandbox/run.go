@@ -107,6 +107,7 @@ func (s *Sandbox) supervise(timeout time.Duration) (exec.Exit, error) {
 		hit := exec.Hit{Limit: "timeout", Fatal: true, Message: fmt.Sprintf("timeout: the run was ended after %v (--timeout)", timeout)}
 		exit.Code, exit.Hits = exitcode.Timeout, append([]exec.Hit{hit}, exit.Hits...)
 	}
+	s.tellHiddenUse(&exit)
 	if exit.Code == 0 && err == nil {
 		return exit, undelivered // with any other status, the loss has been told and that status says more
 	}

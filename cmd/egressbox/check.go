@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -143,10 +144,19 @@ func (r *checkReport) addMounts(cfg *policy.Config) error {
 	}
 	add("overlay", granted.Overlay)
 	add("hide", granted.Hidden)
+	for _, pattern := range granted.HiddenPatterns {
+		path := filepath.Join(pattern.Base.Real, filepath.Join(pattern.Parts...))
+		r.Mounts = append(r.Mounts, mountReport{"hide", path, path})
+	}
 	toolchains, err := exec.Preview(cfg, granted)
+	if err != nil {
+		return err
+	}
 	for _, path := range toolchains {
 		r.Mounts = append(r.Mounts, mountReport{"toolchain", path, path})
 	}
+	warnings, err := credentialWarnings(cfg, granted)
+	r.Warnings = slices.Concat(r.Warnings, granted.Notices, warnings)
 	return err
 }
 

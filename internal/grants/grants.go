@@ -29,6 +29,9 @@ type Grant struct {
 // A Set is the grants of one policy.
 type Set struct {
 	ReadOnly, Writable, Overlay, Hidden []Grant
+	HiddenPatterns                      []Pattern
+	// Notices say where a name was not read as the user may have meant it.
+	Notices []string
 	// Scratch is the scratch directory. If it exists, it is the first of Writable too.
 	Scratch string
 	// ScratchDest is where it appears inside, if it exists and was given a DEST.
@@ -104,7 +107,9 @@ func newSet(cfg *policy.Config, findScratch func(s *Set) (exists bool, err error
 		add(&s.Overlay, s.ResolveToShow, "--overlay", name, "")
 	}
 	for _, name := range cfg.Hide {
-		add(&s.Hidden, s.Resolve, "--hide", name, "")
+		if err == nil {
+			err = s.addHidden(name)
+		}
 	}
 	return s, err
 }

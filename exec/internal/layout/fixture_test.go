@@ -123,7 +123,7 @@ func describe(planned Layout, path string) string {
 	}
 	return map[rootfs.Kind]string{
 		rootfs.Bind: "read-only", rootfs.View: "read-only", rootfs.Device: "a device", rootfs.Writable: "writable", rootfs.Overlay: "overlaid",
-		rootfs.Link: "a link", rootfs.File: "generated", rootfs.Private: "private", rootfs.Empty: "emptied", rootfs.Mask: "masked",
+		rootfs.Link: "a link", rootfs.File: "generated", rootfs.Private: "private", rootfs.Empty: "emptied", rootfs.StandIn: "masked",
 	}[inner.Kind]
 }
 

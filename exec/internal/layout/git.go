@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -38,6 +39,9 @@ func (p *planner) protectRepositories() {
 			var next []string
 			for _, dir := range level {
 				p.protectRepository(filepath.Join(dir, ".git"), 0)
+				if dir == grant.Real || strings.HasSuffix(dir, ".git") { // perhaps a bare repository
+					p.noteCommonDir(dir, true)
+				}
 				if budget--; budget >= 0 && depth < maxRepositoryDepth {
 					next = append(next, p.subdirectories(dir)...)
 				}
@@ -59,6 +63,7 @@ func (p *planner) protectRepository(git string, depth int) {
 	if p.gitDirs++; p.gitDirs > maxGitDirs {
 		return
 	}
+	p.noteCommonDir(git, info.IsDir())
 	if !info.IsDir() { // a worktree's or submodule's pointer to its git directory
 		p.protect(git)
 		return

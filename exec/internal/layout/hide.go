@@ -1,31 +1,68 @@
 package layout
 
 import (
+	"bytes"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
+	"strconv"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/egressbox/egressbox/exec/internal/gitindex"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/internal/grants"
 	"github.com/egressbox/egressbox/internal/hostfs"
 )
 
-// maxEnvFiles keeps files planted by earlier code from stalling every later start.
-const maxEnvFiles = 100
+const (
+	// maxHidden bounds the mounts that one directory, pattern or index can cause. Earlier code
+	// may have planted the files, and fs.mount-max is 100,000 by default.
+	maxHidden = 10_000
+	// maxPadding bounds the memory of all stand-ins together. Past it they are sparse.
+	maxPadding = 1 << 20
+)
+
+// A StandIn is a file that the command finds in the place of a hidden one.
+type StandIn struct {
+	// Name is its name in the private tmpfs, and Dest its path inside.
+	Name, Dest string
+	// Flag would show the real file. It is empty if the user asked to hide that.
+	Flag string
+	// Source is the hidden file, and Before its state, if the host would uncover it by replacing it.
+	Source string
+	Before fs.FileInfo
+}
+
+// hiding is the planner's state for hidden files.
+type hiding struct {
+	// hiddenFiles has them by host path. They are covered together, at the end.
+	hiddenFiles map[string]*hiddenFile
+	// hiddenDirs are the entries that cover hidden directories.
+	hiddenDirs []*rootfs.Entry
+	// repositories has, for a directory inside, the nearest at or above it, or nil.
+	repositories map[string]*repository
+	// commonDirs are the git directories under the writable grants, on the host.
+	commonDirs []string
+	padding    int
+}
+
+type hiddenFile struct {
+	views []view
+	// dotenv is set if the file is hidden only for its name.
+	dotenv *dotenv
+}
 
 // hideSecrets applies --hide, and hides the files that hold credentials by convention.
 func (p *planner) hideSecrets(ofToolchains []string) {
+	p.hiddenFiles, p.repositories = map[string]*hiddenFile{}, map[string]*repository{}
 	for _, grant := range p.Grants.Hidden {
 		if hostfs.Within(grant.Real, "/proc") {
 			p.err = fmt.Errorf("%s: the sandbox has a /proc of its own, which cannot be changed; leave the flag out", grant.Flag)
 		}
 		p.hide(grant.Real)
 	}
+	p.hidePatterns()
 	for _, path := range p.Secret {
 		p.hide(path)
 	}
@@ -38,35 +75,23 @@ func (p *planner) hideSecrets(ofToolchains []string) {
 	if p.startDir != p.hostDir && len(p.views(p.startDir)) > 0 {
 		p.hideEnvFiles(p.startDir)
 	}
-}
 
-func (p *planner) hideEnvFiles(dir string) {
-	names, err := envFiles(dir)
-	p.lockedOut(dir, err)
-	if len(names) > maxEnvFiles {
-		p.err = fmt.Errorf("%s holds more than %d .env files to hide; remove some", dir, maxEnvFiles)
-		return
-	}
-	var hidden, flags []string
-	for _, name := range names {
-		// A link may stand for a file that is shown anyway; then that one is hidden.
-		path, err := hostfs.Resolve(filepath.Join(dir, name))
-		if !p.looked(err) || p.named(path.Real) || p.inSystem(path.Real) && len(path.Links) > 0 {
-			continue
-		}
-		// Password managers serve the file as a FIFO.
-		if info, err := os.Lstat(path.Real); p.looked(err) && info.Mode().Type()&^fs.ModeNamedPipe == 0 && p.hide(path.Real) {
-			flag := "--ro "
-			if !info.Mode().IsRegular() {
-				flag = "--rw "
-			}
-			hidden, flags = append(hidden, name), append(flags, flag+strings.TrimPrefix(path.Real, p.startDir+"/"))
+	for path, file := range p.hiddenFiles {
+		if file.views = p.views(path); len(file.views) == 0 {
+			delete(p.hiddenFiles, path)
 		}
 	}
-	if len(hidden) > 0 {
-		p.Hints = append(p.Hints, fmt.Sprintf("%s in the working directory was hidden; if the command needs it, add %s",
-			strings.Join(hidden, ", "), flags[0]))
+	p.hiddenDirs = slices.DeleteFunc(p.hiddenDirs, func(dir *rootfs.Entry) bool { return p.entries[dir.Dest] != dir })
+	p.readIndexes()
+	p.settleEnvFiles()
+	for path, file := range p.hiddenFiles {
+		p.coverFile(path, file)
 	}
+	for _, dir := range p.hiddenDirs {
+		p.coverTrackedFiles(dir)
+	}
+	p.instructGit()
+	p.keepWorktrees()
 }
 
 // named reports whether --ro or --rw names exactly this path.
@@ -74,29 +99,19 @@ func (p *planner) named(path string) bool {
 	return slices.ContainsFunc(slices.Concat(p.Grants.ReadOnly, p.Grants.Writable), func(g grants.Grant) bool { return g.Real == path })
 }
 
-// envFiles lists the dotenv files in dir, but not the templates for them.
-func envFiles(dir string) ([]string, error) {
-	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return nil, err
+// hide takes a host path out of every view of it.
+func (p *planner) hide(path string) {
+	switch info, err := os.Lstat(path); {
+	case !p.looked(err) || info.Mode()&fs.ModeSymlink != 0:
+	case info.IsDir():
+		p.hideDir(path)
+	default:
+		p.hiddenFiles[path] = &hiddenFile{}
 	}
-	defer file.Close()
-	names, err := file.Readdirnames(0)
-	names = slices.DeleteFunc(names, func(name string) bool {
-		return name != ".env" && name != ".envrc" && !strings.HasPrefix(name, ".env.") ||
-			slices.Contains([]string{".example", ".sample", ".template"}, filepath.Ext(name))
-	})
-	slices.Sort(names)
-	return names, err
 }
 
-// hide takes a host path out of every view of it, and reports whether there was
-// one. What --ro, --rw or --overlay names under a hidden directory stays.
-func (p *planner) hide(path string) bool {
-	info, err := os.Lstat(path)
-	if !p.looked(err) || info.Mode()&fs.ModeSymlink != 0 {
-		return false
-	}
+// hideDir empties a directory. What --ro, --rw or --overlay names under it stays.
+func (p *planner) hideDir(path string) {
 	kept := slices.DeleteFunc(p.granted(), func(g grants.Grant) bool {
 		return g.Real == path || !hostfs.Within(g.Real, path)
 	})
@@ -111,16 +126,102 @@ func (p *planner) hide(path string) bool {
 			delete(p.entries, dest)
 		}
 	}
-	views := p.views(path)
-	for _, v := range views {
-		switch whole := v.dest == v.mount.Dest; {
-		case info.IsDir():
-			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: v.dest, IsDir: true})
-		case !whole && (v.mount.Kind == rootfs.View || v.mount.Kind == rootfs.Overlay):
+	for _, v := range p.views(path) {
+		p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: v.dest, IsDir: true})
+		p.hiddenDirs = append(p.hiddenDirs, p.entries[v.dest])
+	}
+}
+
+// coverFile leaves a file out where that is possible, and puts a stand-in there where it
+// is not. It does so too where git would otherwise commit the file's deletion.
+func (p *planner) coverFile(path string, file *hiddenFile) {
+	flag := ""
+	if file.dotenv != nil {
+		flag = file.dotenv.flag
+	}
+	for _, v := range file.views {
+		omitted := v.dest != v.mount.Dest && (v.mount.Kind == rootfs.View || v.mount.Kind == rootfs.Overlay)
+		if omitted {
 			v.mount.Omit = append(v.mount.Omit, v.dest[len(v.mount.Dest)+1:])
-		default:
+		}
+		repo := p.repositoryOf(v.dest)
+		entry, tracked := repo.entry(v.dest)
+		switch {
+		case omitted && (!repo.takesCommits() || !tracked && repo.err == nil):
+		case v.mount.Kind == rootfs.Device, v.mount.Kind == rootfs.Bind && p.inSystem(path):
 			p.put(rootfs.Entry{Kind: rootfs.Mask, Dest: v.dest})
+		default:
+			standIn := StandIn{Dest: v.dest, Flag: flag}
+			if info, err := os.Lstat(path); p.looked(err) && !omitted && v.dest != v.mount.Dest {
+				standIn.Source, standIn.Before = path, info
+			}
+			p.putStandIn(standIn, entry)
 		}
 	}
-	return len(views) > 0
+}
+
+// coverTrackedFiles gives a hidden directory a stand-in for each file in it that
+// git tracks. The index shows their names anyway.
+func (p *planner) coverTrackedFiles(dir *rootfs.Entry) {
+	repo := p.repositoryOf(dir.Dest)
+	if !repo.takesCommits() {
+		return
+	}
+	for _, name := range repo.trackedUnder(dir.Dest) {
+		// The index may be hostile code's work, so its paths must be plain, and must not collide.
+		dest, entry := filepath.Join(repo.top, name), repo.entries[name]
+		switch {
+		case !isPlainPath(name) || p.cover(dest) != dir || p.entries[dest] != nil || p.leadsToGrant(dest) || len(p.StandIns) >= maxHidden:
+		case entry.IsFile():
+			p.putStandIn(StandIn{Dest: dest}, entry)
+		case entry.IsSubmodule(): // git takes an empty directory for one that is not checked out
+			p.put(rootfs.Entry{Kind: rootfs.Empty, Dest: dest, IsDir: true})
+		}
+	}
+}
+
+// leadsToGrant reports whether a grant, or a link to one, is shown under dest.
+func (p *planner) leadsToGrant(dest string) bool {
+	return slices.ContainsFunc(p.granted(), func(g grants.Grant) bool {
+		return hostfs.Within(g.Dest, dest) || slices.ContainsFunc(g.Links, func(l hostfs.Link) bool { return hostfs.Within(l.Path, dest) })
+	})
+}
+
+// putStandIn plans a stand-in. It is empty unless git tracks the file. Then it has blank
+// lines to the size in the index, because git takes a file of another size for a changed one.
+func (p *planner) putStandIn(standIn StandIn, tracked gitindex.Entry) {
+	standIn.Name = "stand-in-" + strconv.Itoa(len(p.StandIns))
+	entry := rootfs.Entry{Kind: rootfs.StandIn, Dest: standIn.Dest, Source: standIn.Name}
+	if tracked.IsFile() {
+		entry.Size, entry.Executable = int64(tracked.Size), tracked.Mode&0o100 != 0
+	}
+	if size := int(entry.Size); p.padding+size <= maxPadding {
+		p.padding += size
+		entry.Data = bytes.Repeat([]byte{'\n'}, size)
+	}
+	p.put(entry)
+	p.StandIns = append(p.StandIns, standIn)
+}
+
+// fixLinks keeps the command from removing the symlinks that lead to something hidden.
+// The next run would not find it, and so would show it.
+func (p *planner) fixLinks(links []hostfs.Link) {
+	for _, l := range links {
+		for _, v := range p.views(l.Path) {
+			if v.mount.Kind == rootfs.Writable {
+				p.put(rootfs.Entry{Kind: rootfs.FixedLink, Dest: v.dest})
+			}
+		}
+	}
+}
+
+// behind returns the host path that the command will find at dest, and the mount that
+// shows it. That is nil if the path is hidden or not the host's. The path need not exist.
+func (p *planner) behind(dest string) (string, *rootfs.Entry) {
+	mount := p.cover(dest)
+	path := rebase(dest, mount.Dest, mount.Source)
+	if !mount.Kind.FromHost() || p.hiddenFiles[path] != nil {
+		return "", nil
+	}
+	return path, mount
 }

@@ -45,6 +45,8 @@ type Request struct {
 	// Protected host files stay read-only under a writable grant. Secret ones are hidden.
 	Protected, Secret []string
 	User              User
+	// FindCredentials asks for Layout.Credentials, which takes a walk through the grants.
+	FindCredentials bool
 	// SocketsGuarded is set if Landlock can keep the command from the host's sockets.
 	SocketsGuarded bool
 }
@@ -58,12 +60,17 @@ type Layout struct {
 	Toolchains []string
 	// Notices are for the user now, and Hints if the command fails.
 	Notices, Hints []string
-	Watch          Watch
+	// StandIns and Indexes are looked at again after the run.
+	StandIns    []StandIn
+	Indexes     []Index
+	Credentials Survey
+	Watch       Watch
 }
 
 type planner struct {
 	Request
 	Layout
+	hiding
 	entries  map[string]*rootfs.Entry
 	accounts accounts
 	// hostDir is the working directory's path on the host, if it has one. startDir is the caller's.
@@ -103,11 +110,15 @@ func New(request Request) (Layout, error) {
 	if p.hideSecrets(needs.Secrets); p.err != nil {
 		return Layout{}, p.err
 	}
+	if p.FindCredentials {
+		p.Credentials = p.survey()
+	}
 	if err := p.checkWorkdir(); err != nil {
 		return Layout{}, err
 	}
 	p.mergeInnerGrants()
 	p.pinParents()
+	p.pinWorkdir()
 	toScan, err := p.separateMounts()
 	if err != nil {
 		return Layout{}, err
@@ -141,6 +152,19 @@ func (p *planner) addGrants() error {
 		}
 	}
 	return nil
+}
+
+// pinWorkdir keeps the command from removing the directory that --workdir names. No later run could start.
+func (p *planner) pinWorkdir() {
+	mount := p.cover(p.Layout.Workdir)
+	if p.Request.Workdir == "" || mount.Kind != rootfs.Writable {
+		return
+	}
+	for dir := p.Layout.Workdir; dir != mount.Dest; dir = filepath.Dir(dir) {
+		if path, err := hostfs.Resolve(rebase(dir, mount.Dest, mount.Source)); err == nil && len(path.Links) == 0 {
+			pin(mount, dir)
+		}
+	}
 }
 
 // granted returns the grants that show something.

@@ -75,9 +75,10 @@ func (b *builder) begin(trees map[string]*os.File) (err error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make mounts private: %w", err)
 	}
-	inodes := b.plan.TmpSize/bytesPerInode + minInodes
+	ownBytes, ownInodes := b.plan.ownShare()
+	inodes := b.plan.TmpSize/bytesPerInode + minInodes + ownInodes
 	b.private, err = newMount("tmpfs", inert, "mode", "755",
-		"size", strconv.FormatInt(b.plan.TmpSize, 10), "nr_inodes", strconv.FormatInt(inodes, 10))
+		"size", strconv.FormatInt(b.plan.TmpSize+ownBytes, 10), "nr_inodes", strconv.FormatInt(inodes, 10))
 	if err != nil {
 		return err
 	}
@@ -165,6 +166,8 @@ func (b *builder) add(entry Entry) error {
 		return create(dir, name, true)
 	case entry.Kind == Link:
 		return unix.Symlinkat(entry.Source, dir, name)
+	case entry.Kind == FixedLink:
+		return cover(dir, name, readOnly, dir, name)
 	case entry.Kind == File && !entry.Exists:
 		return writeFile(dir, name, entry.Data)
 	}
@@ -208,6 +211,8 @@ func (b *builder) mountFor(entry Entry) (int, error) {
 		return Clone(b.private, name, inert)
 	case Empty:
 		return b.newSkeleton()
+	case StandIn:
+		return b.standIn(entry)
 	case Mask:
 		// A device on a nodev mount: programs that look for a regular file pass
 		// it by, and git does not take it for an emptied one.

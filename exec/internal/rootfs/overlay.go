@@ -27,7 +27,7 @@ func (b *builder) overlay(entry Entry, source int) (int, error) {
 	}
 	inPrivate := func(name string) string { return fdPath(b.private) + "/" + name }
 	top, mode := b.newName(), standInMode(stat)
-	if err := b.whiteouts(top, mode, source, entry.Omit); err != nil {
+	if err := b.whiteouts(top, mode, source, entry); err != nil {
 		return -1, err
 	}
 	lower := inPrivate(top) + ":" + fdPath(source)
@@ -43,7 +43,7 @@ func (b *builder) overlay(entry Entry, source int) (int, error) {
 		return mount, err
 	}
 
-	upper, work := b.newName(), b.newName()
+	upper, work := UpperName(entry.Dest), b.newName()
 	if err := errors.Join(unix.Mkdirat(b.private, upper, mode), create(b.private, work, true)); err != nil {
 		return -1, err
 	}
@@ -60,16 +60,20 @@ func standInMode(host unix.Stat_t) uint32 { return host.Mode&0o1777 | 0o700 }
 
 // whiteouts makes a layer that hides the omitted files of source. Unlike a mount
 // on the file, it still holds after the host has replaced it.
-func (b *builder) whiteouts(layer string, mode uint32, source int, omit []string) error {
+func (b *builder) whiteouts(layer string, mode uint32, source int, entry Entry) error {
 	if err := unix.Mkdirat(b.private, layer, mode); err != nil {
 		return err
 	}
-	for _, omitted := range omit {
+	for _, omitted := range entry.Omit {
 		dir, err := openDir(b.private, filepath.Dir(layer+"/"+omitted), true)
 		if err != nil {
 			return err
 		}
-		err = unix.Mknodat(dir, filepath.Base(omitted), unix.S_IFCHR, 0)
+		kind := uint32(unix.S_IFCHR)
+		if b.plan.standsIn(entry.Dest + "/" + omitted) {
+			kind = unix.S_IFREG // something to mount it on
+		}
+		err = unix.Mknodat(dir, filepath.Base(omitted), kind, 0)
 		_ = unix.Close(dir)
 		if err != nil && !errors.Is(err, unix.EEXIST) {
 			return fmt.Errorf("hide %s: %w", omitted, err)

@@ -34,6 +34,11 @@ const (
 	Mask
 	// Blank covers a directory with an empty one.
 	Blank
+	// StandIn covers a file with one that can only be read. It holds Data, and then zeros
+	// up to Size. Source is its name in the private tmpfs.
+	StandIn
+	// FixedLink mounts a symlink of the host's on itself, so that it cannot be removed.
+	FixedLink
 	// Proc is the procfs of the sandbox's PID namespace.
 	Proc
 	// Terminals is a devpts of the sandbox's own.
@@ -62,6 +67,9 @@ type Entry struct {
 	// Pins lists directories, relative to Dest, that cannot be renamed in a Writable entry.
 	Pins []string
 	Data []byte
+	// Size and Executable are a StandIn's.
+	Size       int64
+	Executable bool
 	// Exists is set when Dest lies in a host directory, where nothing may be created.
 	Exists bool
 	// Optional entries are left out, with a notice, if they cannot be mounted.

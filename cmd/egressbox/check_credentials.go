@@ -1,0 +1,31 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/egressbox/egressbox/exec"
+	"github.com/egressbox/egressbox/internal/grants"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// maxCredentialsNamed keeps a tree of test keys from burying the other warnings.
+const maxCredentialsNamed = 20
+
+// credentialWarnings names the files that the command could read and that look like credentials.
+func credentialWarnings(cfg *policy.Config, granted *grants.Set) (warnings []string, err error) {
+	files, complete, err := exec.VisibleCredentials(cfg, granted)
+	if err != nil {
+		return nil, err
+	}
+	for i, file := range files {
+		if i == maxCredentialsNamed {
+			warnings = append(warnings, fmt.Sprintf("%d more files look like credentials; --hide takes patterns, such as '**/*.pem'", len(files)-i))
+			break
+		}
+		warnings = append(warnings, file+" looks like a credential, and the command can read it; if it need not, name it with --hide")
+	}
+	if !complete {
+		warnings = append(warnings, "too many files are shown to search them all for credentials; grant less")
+	}
+	return warnings, nil
+}

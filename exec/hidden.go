@@ -1,0 +1,148 @@
+package exec
+
+import (
+	"cmp"
+	"crypto"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/egressbox/egressbox/exec/internal/gitindex"
+	"github.com/egressbox/egressbox/exec/internal/layout"
+	"github.com/egressbox/egressbox/exec/internal/pid1"
+	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/hostfs"
+)
+
+// maxHiddenNamed keeps a message about many files to a line.
+const maxHiddenNamed = 5
+
+// maxStandInHashed bounds the work after a run. A larger stand-in in the index is told as a change.
+const maxStandInHashed = 1 << 20
+
+// A HiddenUse is what a command did that involved hidden files, as lines for the user.
+type HiddenUse struct {
+	// Read tells of stand-ins that were read.
+	Read []string
+	// Changed tells of lost writes, of files that the host uncovered, and of changes to hidden files in git's index.
+	Changed []string
+	// Spoiled is set if an index now holds a stand-in's content as if it were the file's.
+	Spoiled bool
+}
+
+// hidden is what the plan hid, kept for HiddenUse.
+type hidden struct {
+	standIns []layout.StandIn
+	indexes  []layout.Index
+}
+
+// HiddenUse reports what must not pass in silence (promise 12). Call it after Wait.
+func (p *Process) HiddenUse() (use HiddenUse) {
+	private := p.files[pid1.FilePrivate]
+	var read, written, replaced []string
+	advice := ""
+	for _, standIn := range p.hidden.standIns {
+		if now, err := os.Lstat(standIn.Source); err == nil && !os.SameFile(standIn.Before, now) {
+			replaced = append(replaced, standIn.Source)
+		}
+		wasRead, wasWritten, err := rootfs.StandInUse(private, standIn.Name)
+		switch {
+		case errors.Is(err, fs.ErrNotExist): // the plan put something else there after all
+		case wasWritten:
+			written = append(written, standIn.Dest)
+		case wasRead:
+			read = append(read, standIn.Dest)
+			if advice == "" && standIn.Flag != "" {
+				advice = "; if it needs the real content, add " + standIn.Flag
+			}
+		}
+	}
+	if len(read) > 0 {
+		use.Read = []string{fmt.Sprintf("the command read a blank stand-in for the hidden %s%s", nameSome(read), advice)}
+	}
+	if len(written) > 0 {
+		use.Changed = []string{fmt.Sprintf("what the command wrote to the hidden %s was not kept", nameSome(written))}
+	}
+	if len(replaced) > 0 {
+		use.Changed = append(use.Changed, fmt.Sprintf(
+			"the host replaced the hidden %s during the run, and from then on the command could read it", nameSome(replaced)))
+	}
+	for _, index := range p.hidden.indexes {
+		p.hidden.compare(index, private, &use)
+	}
+	return use
+}
+
+// compare looks for hidden files whose entries in an index are no longer what they were.
+func (h hidden) compare(before layout.Index, private *os.File, use *HiddenUse) {
+	dir, hash := int(private.Fd()), before.Hash // an absolute GitDir is not taken from dir
+	if hash == 0 {
+		config, _ := gitindex.ReadText(dir, before.GitDir+"/config") // without it, git too assumes SHA-1
+		hash = gitindex.HashOf(config)
+	}
+	after, err := gitindex.ReadIn(dir, before.GitDir, hash, before.Wanted)
+	if errors.Is(err, fs.ErrNotExist) { // there is none, or the overlay has left the host's as it was
+		return
+	}
+	if err := cmp.Or(before.Err, err); err != nil {
+		use.Changed = append(use.Changed, fmt.Sprintf(
+			"git's index in %s cannot be checked for changes to hidden files (%v); look at them before you push", before.Top, err))
+		return
+	}
+	changed := map[string][]string{}
+	for name := range before.Entries {
+		if _, kept := after[name]; !kept {
+			changed["removed"] = append(changed["removed"], name)
+		}
+	}
+	standIns := map[string]string{}
+	for _, standIn := range h.standIns {
+		standIns[standIn.Dest] = standIn.Name
+	}
+	for name, entry := range after {
+		old, tracked := before.Entries[name]
+		old.Size = entry.Size // git may have only looked at the file again
+		switch {
+		case old == entry:
+		case !tracked && slices.ContainsFunc(before.Shown, func(grant string) bool { return hostfs.Within(name, grant) }):
+		case holdsStandIn(entry, hash, dir, standIns[filepath.Join(before.Top, name)]):
+			changed["put a blank stand-in for"], use.Spoiled = append(changed["put a blank stand-in for"], name), true
+		case tracked:
+			changed["changed"] = append(changed["changed"], name)
+		default:
+			changed["added"] = append(changed["added"], name)
+		}
+	}
+	for _, verb := range slices.Sorted(maps.Keys(changed)) {
+		use.Changed = append(use.Changed, fmt.Sprintf("in git's index in %s, the command %s the hidden %s; check its commits before you push",
+			before.Top, verb, nameSome(changed[verb])))
+	}
+}
+
+// holdsStandIn reports whether entry has the content of the stand-in of this name, which may be empty.
+func holdsStandIn(entry gitindex.Entry, hash crypto.Hash, private int, name string) bool {
+	file, err := gitindex.Open(private, name)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || info.Size() > maxStandInHashed {
+		return false
+	}
+	id, err := gitindex.BlobID(hash, file, info.Size())
+	return err == nil && id == entry.ID
+}
+
+func nameSome(paths []string) string {
+	slices.Sort(paths)
+	if more := len(paths) - maxHiddenNamed; more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(paths[:maxHiddenNamed], ", "), more)
+	}
+	return strings.Join(paths, ", ")
+}

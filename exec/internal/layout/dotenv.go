@@ -1,0 +1,157 @@
+package layout
+
+import (
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/exec/internal/gitindex"
+	"github.com/egressbox/egressbox/internal/hostfs"
+)
+
+const (
+	// manyEnvFiles is more than a project has. Among so many, the empty ones are not hidden.
+	manyEnvFiles = 100
+	// maxEnvLinks bounds the planning: each link that is fixed is looked up among all entries.
+	maxEnvLinks = 2000
+	// maxPublicSize bounds what is hashed at each start. A larger file stays hidden.
+	maxPublicSize = 1 << 20
+	// maxNamesInHint keeps the hint to a line.
+	maxNamesInHint = 5
+)
+
+// A dotenv is why a file is hidden by convention.
+type dotenv struct {
+	// name is the dotenv file's own, and flag would show it.
+	name, flag string
+	// links lead from that name to the file.
+	links []hostfs.Link
+	// shared is set if the file has another hard link.
+	shared bool
+}
+
+// isEnvFile reports whether name is that of a dotenv file, but not of a template for one.
+func isEnvFile(name string) bool {
+	return (name == ".env" || name == ".envrc" || strings.HasPrefix(name, ".env.")) &&
+		!slices.Contains([]string{".example", ".sample", ".template"}, filepath.Ext(name))
+}
+
+// envFiles lists the dotenv files in dir.
+func envFiles(dir string) ([]string, error) {
+	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	names, err := file.Readdirnames(0)
+	names = slices.DeleteFunc(names, func(name string) bool { return !isEnvFile(name) })
+	slices.Sort(names)
+	return names, err
+}
+
+func (p *planner) hideEnvFiles(dir string) {
+	names, err := envFiles(dir)
+	p.lockedOut(dir, err)
+	found, links := map[string]*hiddenFile{}, 0
+	for _, name := range names {
+		// A link may stand for a file that is shown anyway; then that one is hidden.
+		path, err := hostfs.Resolve(filepath.Join(dir, name))
+		if !p.looked(err) || p.named(path.Real) || p.hiddenFiles[path.Real] != nil || len(path.Links) > 0 && p.runsPrograms(path.Real) {
+			continue
+		}
+		// Password managers serve the file as a FIFO.
+		info, err := os.Lstat(path.Real)
+		if !p.looked(err) || info.Mode().Type()&^fs.ModeNamedPipe != 0 || info.Mode().IsRegular() && info.Size() == 0 && len(names) > manyEnvFiles {
+			continue
+		}
+		if found[path.Real] == nil {
+			flag := "--ro "
+			if !info.Mode().IsRegular() {
+				flag = "--rw "
+			}
+			found[path.Real] = &hiddenFile{dotenv: &dotenv{
+				name: name, flag: flag + strings.TrimPrefix(path.Real, p.startDir+"/"),
+				links: path.Links, shared: info.Sys().(*syscall.Stat_t).Nlink > 1,
+			}}
+			links += len(path.Links)
+		}
+	}
+	if len(found) > maxHidden || links > maxEnvLinks {
+		p.hideWhole(dir, "holds too many .env files to hide one by one")
+		// What the links lead to elsewhere is still hidden.
+		maps.DeleteFunc(found, func(path string, _ *hiddenFile) bool { return hostfs.Within(path, dir) })
+		if len(found) > maxHidden {
+			p.err = fmt.Errorf("%s holds more than %d .env links that lead out of it; remove some", dir, maxHidden)
+		}
+	}
+	maps.Copy(p.hiddenFiles, found)
+}
+
+// runsPrograms reports whether path is part of the system or a toolchain. A planted
+// link such as ".env.1 -> /usr/bin/python3" must not take that from every later run.
+func (p *planner) runsPrograms(path string) bool {
+	return p.inSystem(path) || slices.ContainsFunc(p.Toolchains, func(dir string) bool { return hostfs.Within(path, dir) })
+}
+
+// hideWhole is the last resort for a directory in which not all that must be hidden can be found or covered.
+func (p *planner) hideWhole(dir, reason string) {
+	if len(p.views(dir)) > 0 {
+		p.Notices = append(p.Notices, fmt.Sprintf("%s %s, so all of it is hidden and read-only", dir, reason))
+	}
+	p.hideDir(dir)
+}
+
+// settleEnvFiles shows again the dotenv files that are no secret, and tells of the others.
+func (p *planner) settleEnvFiles() {
+	var names, flags []string
+	var links []hostfs.Link
+	for _, path := range slices.Sorted(maps.Keys(p.hiddenFiles)) {
+		file := p.hiddenFiles[path]
+		switch {
+		case file.dotenv == nil:
+		case slices.ContainsFunc(file.views, func(v view) bool { return p.repositoryOf(v.dest).hasContent(path, v.dest) }):
+			delete(p.hiddenFiles, path)
+		default:
+			names, flags, links = append(names, file.dotenv.name), append(flags, file.dotenv.flag), append(links, file.dotenv.links...)
+			if file.dotenv.shared && len(names) <= maxNamesInHint {
+				p.Notices = append(p.Notices, path+" is hidden, but has another hard link, which is not; to part them, replace the file with a copy")
+			}
+		}
+	}
+	p.fixLinks(links)
+	if len(names) > maxNamesInHint {
+		names = append(names[:maxNamesInHint], "and more")
+	}
+	if len(names) > 0 {
+		p.Hints = append(p.Hints, fmt.Sprintf("%s in the working directory was hidden; if the command needs it, add %s", strings.Join(names, ", "), flags[0]))
+	}
+}
+
+// hasContent reports whether the file at path, shown at dest, holds just what the command can ask git for.
+//
+// An entry in the index proves nothing, since earlier code may have written it. But to
+// write the hash of this very content, that code would have had to know the content.
+func (r *repository) hasContent(path, dest string) bool {
+	entry, tracked := r.entry(dest)
+	if !tracked || !entry.IsFile() || !r.showsObjects {
+		return false
+	}
+	file, err := gitindex.Open(unix.AT_FDCWD, path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || info.Size() > maxPublicSize {
+		return false
+	}
+	id, err := gitindex.BlobID(r.hash, file, info.Size())
+	return err == nil && id == entry.ID
+}
