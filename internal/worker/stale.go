@@ -2,7 +2,6 @@ package worker
 
 import (
 	"cmp"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/internal/grants"
 	"github.com/egressbox/egressbox/internal/hostfs"
 	"github.com/egressbox/egressbox/internal/intercept"
 	"github.com/egressbox/egressbox/policy"
@@ -32,16 +32,17 @@ func watched(cfg *policy.Config) []string {
 	binary, _ := os.Executable() // if this fails, so does the sandbox's own look
 	paths := slices.Concat([]string{cfg.Audit, cfg.Scratch, cfg.Seccomp, binary}, cfg.Hide, cfg.Overlay, cfg.Sources, intercept.SecretFiles(cfg))
 	if cfg.Scratch != "" {
-		paths = append(paths, cfg.Scratch+"/.git")
+		paths = append(paths, cfg.Scratch+"/.git", cfg.Scratch+"/.git/worktrees")
 	}
 	for _, dir := range workdirs(cfg) {
-		paths = append(append(paths, dir, dir+"/.git"), envLinks(dir)...)
+		paths = append(append(paths, dir, dir+"/.git"), envFiles(dir)...)
 	}
 	for _, grant := range cfg.RO {
 		paths = append(paths, grant.Path)
 	}
 	for _, grant := range cfg.RW {
-		paths = append(paths, grant.Path, grant.Path+"/.git") // git replaces its config, which is protected by a mount
+		// Git replaces its config, which is protected by a mount. So is each worktree's record.
+		paths = append(paths, grant.Path, grant.Path+"/.git", grant.Path+"/.git/worktrees")
 	}
 	return paths
 }
@@ -68,21 +69,28 @@ func workdirs(cfg *policy.Config) []string {
 	return slices.Compact(dirs)
 }
 
-// envLinks returns the dotenv files of dir that are links, whose targets can be replaced without a change to dir.
-func envLinks(dir string) (links []string) {
+// envFiles returns the dotenv files of dir. Without a change to dir, a link's target can be
+// replaced, and a file that was shown because git has its content can be given a secret.
+func envFiles(dir string) (paths []string) {
 	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
-	entries, _ := file.ReadDir(0)
-	for _, entry := range entries {
-		if entry.Type() == fs.ModeSymlink && strings.HasPrefix(entry.Name(), ".env") {
-			links = append(links, dir+"/"+entry.Name())
+	names, _ := file.Readdirnames(0)
+	for _, name := range names {
+		if strings.HasPrefix(name, ".env") {
+			paths = append(paths, dir+"/"+name)
 		}
 	}
-	slices.Sort(links)
-	return links
+	slices.Sort(paths)
+	return paths
+}
+
+// hidesByPattern reports whether a new file at any depth may have to be hidden. Only a new
+// search can tell, so no sandbox is then made ahead of its task.
+func hidesByPattern(cfg *policy.Config) bool {
+	return slices.ContainsFunc(cfg.Hide, grants.MayBePattern)
 }
 
 // identityOf is zero for a path that is empty or missing.

@@ -62,6 +62,7 @@ type slot struct {
 	stdout, stderr *output
 	paths          []string
 	identities     []identity // of paths, as they were all the while that the sandbox was made
+	modes          ownerModes
 	lastNotice     atomic.Value
 }
 
@@ -89,8 +90,9 @@ func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) 
 		s.close()
 		return nil, err
 	}
+	s.modes = noteModes(cfg, s.paths)
 	// A client that has just had its reply may have changed a path meanwhile. The slot is then stale already.
-	if slices.Equal(before, identify(s.paths)) {
+	if slices.Equal(before, identify(s.paths)) && !hidesByPattern(cfg) {
 		s.identities = before
 	}
 	return s, nil
@@ -117,6 +119,7 @@ func (s *slot) run(ctx context.Context, command sandbox.Command) (outcome, error
 	}
 	defer context.AfterFunc(ctx, s.sandbox.Kill)()
 	result, err := s.sandbox.Wait()
+	s.modes.restore()
 	if err != nil {
 		return outcome{}, err
 	}

@@ -112,7 +112,10 @@ func (w *Worker) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 		// it left them, and can publish the same ports. A failure is met again by the next request.
 		if used && client.ctx.Err() == nil {
 			spare.close()
-			spare, _ = w.prepare(&w.cfg, false)
+			spare = nil
+			if !hidesByPattern(&w.cfg) {
+				spare, _ = w.prepare(&w.cfg, false)
+			}
 		}
 	}
 }
