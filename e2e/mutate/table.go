@@ -49,6 +49,9 @@ func network() []mutation {
 		{"name check: other protocols on web ports", "internal/relay/namecheck TestOtherProtocols",
 			replace("internal/relay/namecheck/sniff.go", "return 0, errUnknown", "c.release()")},
 		{"relay: upload budget", "e2e TestEveryWayOutSharesTheUploadBudget", replace("internal/relay/budget.go", "r.opts.MaxUpload == 0", "r.opts.MaxUpload >= 0")},
+		{"relay: a true connect", "e2e TestWaitingForAPortWaits", replace("internal/gateway/build.go", "Hold: true", "Hold: false")},
+		{"relay: lost bytes fail the run", "e2e TestFarSideThatLeavesEarlyFailsTheRun", never("internal/relay/drain.go", "r.closing && r.undelivered == nil")},
+		{"audit: nothing leaves unlogged", "e2e TestNothingLeavesOnceTheLogCannotBeWritten", replace("internal/audit/log.go", "l.fail(l.out.ready())", "")},
 		{"audit: escaping", "internal/audit TestEachDestinationIsToldOnce", replace("internal/audit/escape.go", "if !strings.ContainsFunc(", "if true || !strings.ContainsFunc(")},
 	}
 }
