@@ -118,16 +118,16 @@ func (in *input) offer(more []byte) bool {
 // awaitCommand waits until there may be something to do. It reports false if
 // the command has ended or closed its pipe.
 func (in *input) awaitCommand(patience time.Duration) bool {
-	if len(in.lent) == 0 {
+	left := unread(in.to)
+	if len(in.lent) == 0 && left == 0 {
 		return in.awaitSource()
 	}
 	// A read wakes a writer only if the pipe was full, so make it as small as will do.
-	left := unread(in.to)
 	resize(in.to, max(left, 1))
 	fds := []unix.PollFd{on(in.stop, unix.POLLIN), on(in.to, unix.POLLOUT)}
 	if await(fds, 0) {
 		fds[1].Events = 0
-		if left == 0 || unread(in.to) < left {
+		if left == 0 || unread(in.to) < left { // it has read already
 			patience = 0
 		}
 	}

@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	// socketPiece is the most that a Unix socket takes in one piece.
-	socketPiece = 32 << 10
 	// maxGathered and gatherTime bound what is held back to keep a long write to a file whole.
 	maxGathered = 4 << 20
 	gatherTime  = 250 * time.Millisecond
@@ -66,58 +64,24 @@ func (out output) awaitOutput() error {
 
 // copyPages is for a pipe, a socket or a device. A pipe keeps its bytes in pages,
 // and never spreads a write of up to PIPE_BUF bytes over two. So such a write
-// stays whole if each page is passed on by itself.
+// stays whole if ours end where a page did.
 func (out output) copyPages() error {
-	if err := out.awaitOutput(); err != nil {
-		return err
-	}
-	// Splicing into a pipe with room for one page moves exactly one.
-	var through [2]int
-	if err := unix.Pipe2(through[:], unix.O_CLOEXEC); err != nil {
-		return err
-	}
-	defer unix.Close(through[0])
-	defer unix.Close(through[1])
-	page := os.Getpagesize()
-	canSplice := resize(through[1], page)
-	var buffer []byte
+	pages := pageReader{pipe: out.from, size: os.Getpagesize()}
+	defer pages.close()
 	for {
-		waiting, size := unread(out.from), capacity(out.from)
-		buffer = slices.Grow(buffer[:0], size)[:size]
-		var n int
-		var err error
-		// In a pipe that is full to the last byte, each page's end is known already.
-		if waiting == size || !canSplice {
-			n, err = unix.Read(out.from, buffer)
-		} else {
-			moved, spliceErr := unix.Splice(out.from, nil, through[1], nil, size, unix.SPLICE_F_NONBLOCK)
-			if spliceErr != nil && !again(spliceErr) { // a container's filter may refuse it
-				canSplice = false
-				continue
+		if err := out.awaitOutput(); err != nil {
+			return err
+		}
+		pieces, err := pages.read()
+		for _, piece := range pieces {
+			if err := writeAll(out.to, piece, none); err != nil {
+				return err
 			}
-			n, err = collect(through[0], buffer[:max(moved, 0)], spliceErr)
 		}
-		switch {
-		case again(err):
-			err = out.awaitOutput()
-		case err == nil && n == 0:
-			err = io.EOF
-		case err == nil:
-			err = out.writePages(buffer[:n], max(page, socketPiece))
-		}
-		if err != nil {
+		if err != nil && !again(err) {
 			return err
 		}
 	}
-}
-
-func (out output) writePages(pages []byte, atOnce int) error {
-	for piece := range slices.Chunk(pages, atOnce) {
-		if err := writeAll(out.to, piece, none); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // copyToFile keeps writes of any length whole, as a file does. A read that empties
