@@ -19,7 +19,7 @@ const (
 )
 
 // bulky directories would use up the scan, and hold only what a tool put there.
-var bulky = []string{".git", "node_modules", "site-packages", "__pycache__"}
+var bulky = []string{".git", "node_modules", "site-packages", "__pycache__", ".mypy_cache"}
 
 // A listing is one host directory, as the scan found it.
 type listing struct {

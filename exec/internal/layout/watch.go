@@ -71,7 +71,7 @@ func (w *Watch) Outdated(root int) string {
 	if len(stale) > 1 {
 		what += fmt.Sprintf(" (and %d more)", len(stale)-1)
 	}
-	return fmt.Sprintf("the host changed %s during the run, but the command still saw the old state; %s", what, first.remedy)
+	return fmt.Sprintf("the host changed %s during the run, and the command may have seen an old state of it; %s", what, first.remedy)
 }
 
 // inChangedDirs returns the old and new entries of each overlaid directory that has gained or lost one.
@@ -118,6 +118,8 @@ func (w *Watch) isStale(root int, at place) bool {
 		return errors.Is(hostErr, fs.ErrNotExist) && insideErr == nil
 	case insideErr != nil:
 		return errors.Is(insideErr, fs.ErrNotExist)
+	case at.inOverlay && host.Mode&unix.S_IFMT == unix.S_IFREG && isDatabase(filepath.Base(at.source)):
+		return true // it came too late to be bound, so its locks did not hold
 	case at.inOverlay && host.Mode&unix.S_IFMT == unix.S_IFDIR:
 		return inside.Mode&unix.S_IFMT != unix.S_IFDIR || inside.Nlink == 0
 	}
