@@ -35,9 +35,12 @@ func TestFileInAnInnerGrantCanBeReplaced(t *testing.T) {
 	})
 }
 
-func TestPinsAreOutOfReach(t *testing.T) {
+func TestPinsOfSeveralGrantsHoldAndAreOutOfReach(t *testing.T) {
 	b := box.New(t)
-	b.Write("conf/key", "secret")
-	b.Sh("--rw . --hide conf/key", `for m in $(awk '/pins-/ {print $5}' /proc/self/mountinfo); do test -e $m || echo unreachable; done`).
-		Prints("unreachable\nunreachable\n")
+	b.Write("a/conf/key", "secret")
+	b.Write("b/conf/key", "secret")
+	const flags = "--rw a --rw b --hide a/conf/key --hide b/conf/key"
+	b.Refused(flags, "mv a/conf a/moved").Says("busy")
+	b.Refused(flags, "mv b/conf b/moved").Says("busy")
+	b.Sh(flags, "grep -c ' /proc/fs/conf ' /proc/self/mountinfo; stat -fc %T /proc/fs; df > /dev/null").Prints("2\nproc\n").Silent()
 }

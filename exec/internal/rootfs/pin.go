@@ -3,6 +3,7 @@ package rootfs
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -11,7 +12,8 @@ import (
 )
 
 // pinsDir, in the new root, holds the mounts that pin directories. The sandbox's procfs then covers it.
-const pinsDir = "proc"
+// That has a directory of the same name, so a program that visits each disk in the mount table finds one.
+const pinsDir = "proc/fs"
 
 // pin keeps the command from renaming or removing the entry's Pins.
 //
@@ -29,8 +31,8 @@ func (b *builder) pin(entry Entry) error {
 		return err
 	}
 	defer unix.Close(second)
-	place := pinsDir + "/pins-" + b.newName()
-	if err := errors.Join(create(b.root, pinsDir, true), create(b.root, place, true), attach(second, b.root, place)); err != nil {
+	err = errors.Join(create(b.root, filepath.Dir(pinsDir), true), create(b.root, pinsDir, true), attach(second, b.root, pinsDir))
+	if err != nil {
 		return err
 	}
 	// The deepest come first, since each mount covers what lies below it.
