@@ -103,6 +103,9 @@ func (s *Sandbox) supervise(timeout time.Duration) (exec.Exit, error) {
 	if exit.Abandoned {
 		s.recorder.Notice("abandoned", "the rest of the command's output was dropped, as nothing was reading it")
 	}
+	if outdated := s.process.Outdated(); outdated != "" {
+		s.recorder.Notice("outdated", outdated)
+	}
 	if interrupted || due && (exit.Abandoned || undelivered != nil) {
 		hit := exec.Hit{Limit: "timeout", Fatal: true, Message: fmt.Sprintf("timeout: the run was ended after %v (--timeout)", timeout)}
 		exit.Code, exit.Hits = exitcode.Timeout, append([]exec.Hit{hit}, exit.Hits...)
