@@ -8,11 +8,14 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"strings"
-	"sync"
+	"time"
 
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/policy"
 )
+
+// headDelay is how long a response's head waits for the start of its body, to share a packet with it.
+const headDelay = 10 * time.Millisecond
 
 var errUnaskedUpgrade = errors.New("the server switched to a protocol that was not asked for")
 
@@ -20,6 +23,11 @@ var errUnaskedUpgrade = errors.New("the server switched to a protocol that was n
 func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.handling.RLock()
 	defer s.handling.RUnlock()
+	settle := s.ledger.start()
+	defer settle()
+	if s.http1 != nil && r.ContentLength > 0 {
+		s.http1.bodyLeft.Store(r.ContentLength)
+	}
 	decision := s.judge(r)
 	if decision.Allow && !s.requests.take() {
 		decision = policy.Decision{Reason: "the command has too many requests in flight to hosts with HTTP rules or secrets"}
@@ -42,13 +50,20 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer s.requests.give()
-	s.forward(w, r, event)
+	s.warnOfChanges(r)
+	d := &delivery{session: s, settle: settle, written: newLatch()}
+	d.forward(w, r, event)
 }
 
 // answer makes a response of our own. An API client shows its user the reason
-// only if it finds one in the usual place of a JSON error.
+// only if it finds one in the usual place of a JSON or gRPC error.
 func answer(w http.ResponseWriter, r *http.Request, status int, text string) {
 	text = "egressbox: " + audit.Escape(text)
+	if isGRPC(r.Header) {
+		setGRPCStatus(w.Header(), status, text)
+		w.Header().Set("Content-Type", "application/grpc")
+		return // with 200, since a gRPC client would report only the number of any other
+	}
 	if !strings.Contains(r.Header.Get("Accept"), "json") {
 		http.Error(w, text, status)
 		return
@@ -59,36 +74,53 @@ func answer(w http.ResponseWriter, r *http.Request, status int, text string) {
 }
 
 // forward records the event as soon as the status is known, since a response may stream for hours.
-func (s *session) forward(w http.ResponseWriter, r *http.Request, event audit.Event) {
+func (d *delivery) forward(w http.ResponseWriter, r *http.Request, event audit.Event) {
 	// Otherwise an early response would make net/http swallow the rest of the request.
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
-	out := &eagerWriter{ResponseWriter: w}
+	body := newRequestBody(r)
+	defer body.Close()
+	r, stop := d.follow(w, r)
+	defer stop()
+	out := &responseWriter{ResponseWriter: w, delivery: d, request: r}
+	defer out.finishAbandoned()
+	fail := func(err error) (text string) {
+		text = d.authority + " is allowed, but the request failed: " + d.describe(err)
+		if r.Context().Err() == nil && !body.broken.Load() {
+			d.recorder.Notice("request "+d.authority+" "+unmaskable(err), text)
+		}
+		if event.Status == 0 || unmaskable(err) != "" {
+			event.Status, event.Reason = http.StatusBadGateway, d.describe(err)
+			d.recorder.Record(event)
+		}
+		return text
+	}
 	proxy := httputil.ReverseProxy{
-		Rewrite:    s.rewrite,
-		Transport:  s.transport,
+		Rewrite: func(r *httputil.ProxyRequest) {
+			d.rewrite(r)
+			body.attach(r.Out)
+		},
+		Transport:  d.transport,
 		BufferPool: copyBuffers{},
 		ErrorLog:   silence(),
-		ModifyResponse: func(res *http.Response) error {
-			if res.StatusCode == http.StatusSwitchingProtocols && !isWebSocket(r) {
-				return errUnaskedUpgrade
-			}
-			event.Status, out.left = res.StatusCode, res.ContentLength
-			s.recorder.Record(event)
-			// An empty entry stops net/http from making these up.
-			w.Header()["Content-Type"], w.Header()["Date"] = nil, nil
-			return nil
-		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
-			text := s.authority + " is allowed, but the request failed: " + s.describe(err)
-			if r.Context().Err() == nil {
-				s.recorder.Notice("request "+s.authority, text)
-			}
-			if event.Status == 0 {
-				event.Status, event.Reason = http.StatusBadGateway, s.describe(err)
-				s.recorder.Record(event)
-			}
-			answer(w, r, http.StatusBadGateway, text)
+			answer(w, r, http.StatusBadGateway, fail(err))
 		},
+	}
+	if d.secrets != nil {
+		proxy.Transport = guard{secrets: d.secrets, next: d.transport, fail: fail}
+	}
+	proxy.ModifyResponse = func(res *http.Response) error {
+		if res.StatusCode == http.StatusSwitchingProtocols && !isWebSocket(r) {
+			return errUnaskedUpgrade
+		}
+		event.Status, out.left = res.StatusCode, res.ContentLength
+		d.recorder.Record(event)
+		if res.ContentLength > 0 {
+			proxy.FlushInterval = headDelay
+		}
+		// An empty entry stops net/http from making these up.
+		w.Header()["Content-Type"], w.Header()["Date"] = nil, nil
+		return nil
 	}
 	proxy.ServeHTTP(out, r)
 }
@@ -100,42 +132,10 @@ func (s *session) describe(err error) string {
 	switch {
 	case errors.As(err, &unverified):
 		return "its certificate is not trusted by this host: " + unverified.Err.Error()
-	case s.secrets == nil, errors.As(err, new(dialError)), errors.Is(err, errEncoding), errors.Is(err, errUnaskedUpgrade):
+	case s.secrets == nil, errors.As(err, new(dialError)), unmaskable(err) != "", errors.Is(err, errUnaskedUpgrade):
 		return err.Error()
 	case errors.Is(err, io.EOF):
 		return "the server closed the connection"
 	}
 	return "the server sent no valid response"
 }
-
-// eagerWriter sends each piece of a body on at once. The last piece is left to
-// go out with the end of the response, which saves a small one a packet.
-type eagerWriter struct {
-	http.ResponseWriter
-	left int64 // negative if unknown, when ReverseProxy flushes by itself
-}
-
-func (w *eagerWriter) Write(p []byte) (int, error) {
-	n, err := w.ResponseWriter.Write(p)
-	if w.left -= int64(n); err == nil && w.left > 0 {
-		err = http.NewResponseController(w.ResponseWriter).Flush()
-	}
-	return n, err
-}
-
-func (w *eagerWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-type copyBuffer [64 << 10]byte
-
-var spareBuffers sync.Pool
-
-type copyBuffers struct{}
-
-func (copyBuffers) Get() []byte {
-	if b, ok := spareBuffers.Get().(*copyBuffer); ok {
-		return b[:]
-	}
-	return new(copyBuffer)[:]
-}
-
-func (copyBuffers) Put(b []byte) { spareBuffers.Put((*copyBuffer)(b)) }

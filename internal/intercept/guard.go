@@ -2,8 +2,6 @@ package intercept
 
 import (
 	"bufio"
-	"compress/gzip"
-	"compress/zlib"
 	"errors"
 	"io"
 	"net/http"
@@ -12,88 +10,136 @@ import (
 	"strings"
 )
 
-var errEncoding = errors.New("the response is in an encoding that cannot be searched for secrets")
+// An unmaskableError says why a response is withheld. Its text holds nothing that a server sent.
+type unmaskableError string
+
+func (e unmaskableError) Error() string { return string(e) }
+
+// unmaskable returns the text of an unmaskableError, and "" for any other.
+func unmaskable(err error) string {
+	why, _ := errors.AsType[unmaskableError](err)
+	return string(why)
+}
+
+const errEncoding unmaskableError = "the response is in an encoding that cannot be searched for secrets"
 
 // guard is the only place where a secret's value meets a request. Whatever it
 // returns has been masked. Its transport must verify the host's certificate.
 type guard struct {
 	secrets *secrets
 	next    http.RoundTripper
+	// fail reports that a response is withheld after it has begun, and returns what to tell the client.
+	fail func(error) string
 }
 
 func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
 	var masked forms
-	req = req.Clone(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
+	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
 		Got1xxResponse: func(_ int, h textproto.MIMEHeader) error {
 			masked.maskHeader(http.Header(h))
 			return nil
 		},
 	}))
+	req.Header = req.Header.Clone()
 	masked = g.secrets.insert(req.Header)
-	// An echo must come back whole and plain to be recognised. A server is free
-	// to ignore each of these headers, so a client has to cope without them.
-	for _, name := range []string{"Range", "If-Range", "Request-Range", "Sec-WebSocket-Extensions", "Grpc-Accept-Encoding"} {
+	// An echo must come back plain to be recognised. A server is free to
+	// ignore each of these headers, so a client has to cope without them.
+	for _, name := range []string{"Request-Range", "Sec-WebSocket-Extensions", "Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {
 		req.Header.Del(name)
 	}
 	req.Header.Set("Accept-Encoding", "identity")
+	ranges := rangeRequest{wanted: wantedRanges(req), masked: masked, margin: int64(masked.longest())}
+	if req.Header.Del("Range"); ranges.wanted != nil {
+		req.Header.Set("Range", ranges.header())
+	}
 
 	res, err := g.next.RoundTrip(req)
 	if err != nil {
 		return nil, err
 	}
-	encoding := strings.ToLower(strings.Join(res.Header.Values("Content-Encoding"), ","))
-	masked.maskHeader(res.Header)
-	masked.maskHeader(res.Trailer) // so far only names
-	res.Header.Del("Accept-Ranges")
-	res.Status = ""
-	body := res.Body
-	if socket, ok := body.(io.ReadWriteCloser); ok && res.StatusCode == http.StatusSwitchingProtocols {
-		res.Body = struct {
-			io.Reader
-			io.WriteCloser
-		}{maskFrames(bufio.NewReader(socket), masked, webSocketHeader), socket}
-		return res, nil
+	body, encoding := res.Body, strings.ToLower(strings.Join(res.Header.Values("Content-Encoding"), ","))
+	isPlain := (encoding == "" || encoding == "identity") && !hasGRPCFrames(res.Header)
+	switch {
+	case ranges.wanted != nil && isPartial(res) && !isPlain:
+		err = errPartialEncoded
+	case ranges.wanted != nil && isPlain && (isPartial(res) || ranges.causedWhole(res)):
+		if res, err = ranges.trim(res); err == nil {
+			res.Body = &guardedBody{from: res.Body, body: res.Body, res: res, fail: g.fail}
+		}
+	default:
+		err = g.maskWhole(res, encoding, masked)
 	}
-	plain, err := decode(res, encoding)
 	if err != nil {
 		body.Close()
 		return nil, err
 	}
-	if kind := res.Header.Get("Content-Type"); kind == "application/grpc" || strings.HasPrefix(kind, "application/grpc+") {
-		plain = maskFrames(plain, masked, grpcHeader)
-	} else {
-		plain = &masker{forms: masked, src: plain}
-	}
-	res.Body = &guardedBody{Reader: plain, body: body, res: res, masked: masked}
 	return res, nil
 }
 
+func (g guard) maskWhole(res *http.Response, encoding string, masked forms) error {
+	masked.maskHeader(res.Header)
+	masked.maskHeader(res.Trailer) // so far only names
+	res.Status = ""
+	body := &guardedBody{body: res.Body, res: res, masked: masked, fail: g.fail}
+	if socket, ok := res.Body.(io.ReadWriteCloser); ok && res.StatusCode == http.StatusSwitchingProtocols {
+		body.from = maskFrames(bufio.NewReader(socket), masked, webSocketFrame)
+		res.Body = guardedSocket{body, socket}
+		return nil
+	}
+	plain, err := decode(res, encoding)
+	if err != nil {
+		return err
+	}
+	if hasGRPCFrames(res.Header) {
+		body.from = maskFrames(plain, masked, grpcFrames(res))
+	} else {
+		body.from = &masker{forms: masked, src: plain}
+	}
+	res.Body = body
+	return nil
+}
+
 // decode undoes the compression of a server that was asked for none.
-func decode(res *http.Response, encoding string) (plain io.Reader, err error) {
+func decode(res *http.Response, encoding string) (io.Reader, error) {
 	if encoding == "" || encoding == "identity" || res.ContentLength == 0 || res.Request.Method == http.MethodHead ||
 		res.StatusCode == http.StatusNoContent || res.StatusCode == http.StatusNotModified {
 		return res.Body, nil
 	}
-	switch encoding {
-	case "gzip", "x-gzip":
-		plain, err = gzip.NewReader(res.Body)
-	case "deflate":
-		plain, err = zlib.NewReader(res.Body)
-	}
-	if plain == nil || err != nil {
+	plain, err := decompress(res.Body, encoding)
+	if err != nil {
 		return nil, errEncoding
 	}
-	res.Header.Del("Content-Encoding")
-	res.Header.Del("Content-Length")
+	// All of these describe the compressed bytes.
+	for _, name := range []string{"Content-Encoding", "Content-Length", "Accept-Ranges", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest"} {
+		res.Header.Del(name)
+	}
 	res.ContentLength = -1
 	return plain, nil
 }
 
 type guardedBody struct {
-	io.Reader
+	from   io.Reader // masked
 	body   io.Closer
 	res    *http.Response
 	masked forms
+	fail   func(error) string
+}
+
+// Read reports a message that it has to withhold. A gRPC response then ends with a
+// status that says so. Any other can only be broken off.
+func (b *guardedBody) Read(p []byte) (int, error) {
+	n, err := b.from.Read(p)
+	if err == nil || unmaskable(err) == "" {
+		return n, err
+	}
+	text := b.fail(err)
+	if !isGRPC(b.res.Header) || b.res.ContentLength >= 0 {
+		return n, err
+	}
+	b.body.Close() // or net/http might yet fill in the server's trailers
+	b.res.Trailer = http.Header{}
+	setGRPCStatus(b.res.Trailer, http.StatusInternalServerError, "egressbox: "+text)
+	return n, io.EOF
 }
 
 // Close masks the trailers, which are complete by then and not yet passed on.
@@ -102,3 +148,11 @@ func (b *guardedBody) Close() error {
 	b.masked.maskHeader(b.res.Trailer)
 	return err
 }
+
+// A guardedSocket is the far side's end of a WebSocket.
+type guardedSocket struct {
+	*guardedBody
+	io.Writer
+}
+
+func (s guardedSocket) CloseWrite() error { return closeWrite(s.Writer) }

@@ -5,11 +5,16 @@
 //	ca.go, trust.go   the run's certificate authority, and who trusts whom
 //	serve.go          one flow: a net/http server joined to a net/http client
 //	client.go         the command's end of it, and the memory that it may cost
+//	http1.go          where that end's requests stop, in HTTP/1; http2.go, in HTTP/2
+//	far.go            the connections to the far side
 //	request.go        which requests pass, and in what form
 //	forward.go        one request: its way to the far side, its audit event, our own answers
+//	body.go           its body and trailers; writer.go, its response
+//	delivery.go       what becomes of it when its client leaves; ledger.go, when all have left
 //	secret.go         where secrets come from, and the swap
 //	guard.go          a request that carries a secret, and its response
-//	mask.go           what the command may see of a stream; frames.go, of WebSocket and gRPC
+//	mask.go           what the command may see of a stream; frames.go and grpc.go, of messages
+//	ranges.go         byte ranges; partial.go, a masked answer to them
 package intercept
 
 import (

@@ -88,6 +88,13 @@ func (f forms) maskHeader(h http.Header) {
 	}
 }
 
+func (f forms) longest() (length int) {
+	for _, form := range f {
+		length = max(length, len(form))
+	}
+	return length
+}
+
 // unsure returns the length of the longest end of p that more bytes could make into a form.
 func (f forms) unsure(p []byte) (longest int) {
 	for _, form := range f {

@@ -13,6 +13,8 @@ import (
 
 const value = "s3cr3t/va+lue~~?"
 
+func plainGRPC(src io.Reader) ([]byte, io.Reader, error) { return grpcFrame(src, "") }
+
 func stars(text string) string { return strings.Repeat("*", len(text)) }
 
 // pieces reads text in pieces of one size.
@@ -55,11 +57,11 @@ func TestMaskerHoldsBackOnlyWhatMayBeASecret(t *testing.T) {
 func TestFramesAreMaskedWithoutWaitingForTheNext(t *testing.T) {
 	f, long := forms(nil).with(value), strings.Repeat("x", 300-len(value))
 	for name, c := range map[string]struct {
-		next   frameHeader
+		next   frameReader
 		frames []string
 	}{
-		"WebSocket": {webSocketHeader, []string{"\x81\x10" + value, "\x89\x00", "\x82\x7e\x01\x2c" + long + value, "\x81\x7f\x00\x00\x00\x00\x00\x00\x00\x03yes"}},
-		"gRPC":      {grpcHeader, []string{"\x00\x00\x00\x00\x10" + value, "\x00\x00\x00\x00\x00", "\x00\x00\x00\x00\x03yes"}},
+		"WebSocket": {webSocketFrame, []string{"\x81\x10" + value, "\x89\x00", "\x82\x7e\x01\x2c" + long + value, "\x81\x7f\x00\x00\x00\x00\x00\x00\x00\x03yes"}},
+		"gRPC":      {plainGRPC, []string{"\x00\x00\x00\x00\x10" + value, "\x00\x00\x00\x00\x00", "\x00\x00\x00\x00\x03yes"}},
 	} {
 		stream := strings.Join(c.frames, "")
 		for _, size := range []int{1, 5, 1000} {
@@ -93,7 +95,7 @@ func FuzzFrames(f *testing.F) {
 	f.Add("\x81\x10"+value+"\x82\x7e\x00\x01s", uint8(2))
 	f.Add("\x00\x00\x00\x00\x10"+value, uint8(0))
 	f.Fuzz(func(t *testing.T, stream string, size uint8) {
-		for _, next := range []frameHeader{webSocketHeader, grpcHeader} {
+		for _, next := range []frameReader{webSocketFrame, plainGRPC} {
 			got, err := io.ReadAll(maskFrames(pieces(stream, int(size)+1), forms(nil).with(value), next))
 			for i, b := range got {
 				if b != stream[i] && b != maskByte {

@@ -17,7 +17,7 @@ import (
 func (s *session) judge(r *http.Request) policy.Decision {
 	methods, pathHeader := readings(r)
 	switch {
-	case !sameHost(r.Host, s.Host):
+	case !sameHost(r.Host, s.Host) && !mayOmitHost(r):
 		return policy.Decision{Reason: "its Host, " + r.Host + ", is not the name that the connection was made for"}
 	case strings.EqualFold(r.Method, http.MethodConnect):
 		return policy.Decision{Reason: "CONNECT would open a tunnel that is not inspected"}
@@ -46,15 +46,21 @@ func (s *session) judge(r *http.Request) policy.Decision {
 	return decision
 }
 
+// methodHeaders and pathHeaders are those by which a request restates itself, spelled by asVariable.
+func methodHeaders() []string {
+	return []string{"x_http_method_override", "x_http_method", "x_method_override"}
+}
+func pathHeaders() []string { return []string{"x_original_url", "x_rewrite_url"} }
+
 // readings returns, in upper case, each method that a framework may take a request
 // for, and the header by which it restates its path, if it has one.
 func readings(r *http.Request) (methods []string, pathHeader string) {
 	methods = []string{r.Method}
 	for name, values := range r.Header {
-		switch asVariable(name) {
-		case "x_http_method_override", "x_http_method", "x_method_override":
+		switch variable := asVariable(name); {
+		case slices.Contains(methodHeaders(), variable):
 			methods = append(methods, values...)
-		case "x_original_url", "x_rewrite_url":
+		case slices.Contains(pathHeaders(), variable):
 			pathHeader = name
 		}
 	}
@@ -94,6 +100,9 @@ func sameHost(header, host string) bool {
 	return len(header) == len(host) && strings.EqualFold(header, host) || header == "" && isAddr(host)
 }
 
+// mayOmitHost reports whether r has no Host and needs none. It is then given the flow's.
+func mayOmitHost(r *http.Request) bool { return r.Host == "" && !r.ProtoAtLeast(1, 1) }
+
 // rawPath returns the path as the client spelled it, without the query.
 func rawPath(r *http.Request) string {
 	path, _, _ := strings.Cut(r.RequestURI, "?")
@@ -112,6 +121,9 @@ func (s *session) rewrite(r *httputil.ProxyRequest) {
 	if s.TLS {
 		out.URL.Scheme = "https"
 	}
+	if mayOmitHost(in) && s.TLS {
+		out.Host = strings.TrimSuffix(s.authority, ":443")
+	}
 	if path := rawPath(in); strings.HasPrefix(path, "//") { // as Opaque, it would be sent as a host
 		out.URL.Path, out.URL.RawPath = in.URL.Path, path
 	} else {
@@ -128,6 +140,24 @@ func (s *session) rewrite(r *httputil.ProxyRequest) {
 	if !isWebSocket(out) {
 		out.Header.Del("Upgrade")
 		out.Header.Del("Connection")
+	}
+}
+
+// warnOfChanges tells the user where the far side will not get what the client means it to.
+func (s *session) warnOfChanges(r *http.Request) {
+	warn := func(key, text string) { s.recorder.Notice(key+" "+s.authority, "a request to "+s.authority+" "+text) }
+	// An offer of h2c is routine, and its client carries on in HTTP/1.1.
+	if upgrade := r.Header.Get("Upgrade"); upgrade != "" && upgrade != "h2c" && !isWebSocket(r) {
+		warn("upgrade", "is sent without its Upgrade header: on a host with HTTP rules or a secret, only WebSocket can pass")
+	}
+	if s.secrets == nil {
+		return
+	}
+	if r.Header["Range"] != nil && wantedRanges(r) == nil {
+		warn("range", "is sent without its Range header: on a host with a secret, only well-formed byte ranges of a download can pass")
+	}
+	if s.secrets.swap.Replace(r.RequestURI) != r.RequestURI {
+		warn("placeholder", "has a secret's placeholder in its URL, where it stays as it is; send the secret in a header")
 	}
 }
 

@@ -34,6 +34,10 @@ const (
 type session struct {
 	*Interceptor
 	relay.Intercepted
+	ctx       context.Context // ends when the relay cuts the flow
+	client    *clientStream
+	http1     *http1Conn // nil if the client speaks HTTP/2
+	ledger    *ledger
 	secrets   *secrets // nil unless this is TLS to a host that has some
 	authority string   // Host and the port
 	transport http.RoundTripper
@@ -42,51 +46,48 @@ type session struct {
 
 // Serve answers the requests of one flow, and returns when it is over.
 func (i *Interceptor) Serve(ctx context.Context, flow relay.Intercepted) error {
+	defer flow.Sent()
 	if !i.flows.take() {
 		return errTooManyFlows
 	}
 	defer i.flows.give()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	s := &session{Interceptor: i, Intercepted: flow, authority: net.JoinHostPort(flow.Host, strconv.Itoa(int(flow.Dst.Port())))}
-
-	watched := &watchedConn{Conn: flow.Client, ctx: ctx, closed: cancel, afford: flow.Afford}
+	s := &session{
+		Interceptor: i, Intercepted: flow, ctx: ctx, ledger: newLedger(flow.Sent),
+		authority: net.JoinHostPort(flow.Host, strconv.Itoa(int(flow.Dst.Port()))),
+	}
+	open, closed := context.WithCancel(ctx)
+	defer closed()
+	watched := &watchedConn{Conn: flow.Client, ctx: open, closed: closed, afford: flow.Afford, fin: newLatch(), gone: newLatch()}
 	defer watched.endTurn()
 	var client net.Conn = watched
-	var protocols http.Protocols
-	protocols.SetHTTP1(true)
-	transport := &http.Transport{
-		DialContext:            s.dial,
-		Protocols:              &protocols,
-		DisableCompression:     true,
-		TLSHandshakeTimeout:    handshakeTimeout,
-		ExpectContinueTimeout:  continueTimeout,
-		MaxResponseHeaderBytes: maxResponseHead,
-		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: serverWindow},
-	}
-	defer transport.CloseIdleConnections()
-	s.transport = transport
+	isHTTP2 := false
 	if flow.TLS {
-		secured, err := s.handshake(ctx, client)
+		secured, err := s.handshake(open, client)
 		if secured == nil {
 			return err
 		}
-		client = secured
-		protocols.SetHTTP2(secured.ConnectionState().NegotiatedProtocol == "h2")
-		if protocols.HTTP2() {
+		client, s.secrets = secured, i.secrets[flow.Host]
+		if isHTTP2 = secured.ConnectionState().NegotiatedProtocol == "h2"; isHTTP2 {
 			watched.turns = i.turns
 			if watched.takeTurn() != nil { // the handshake may have read ahead
 				return nil
 			}
 		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: i.trust.roots(), MinVersion: tls.VersionTLS12}
-		if s.secrets = i.secrets[flow.Host]; s.secrets != nil {
-			s.transport = guard{secrets: s.secrets, next: transport}
-		}
 	}
+	s.client = newClientStream(client, watched, s.ledger)
+	transport := s.newTransport(isHTTP2)
+	defer transport.CloseIdleConnections()
+	s.transport = transport
+	s.serve(open, isHTTP2)
+	return nil
+}
+
+// serve runs net/http on the client's stream until open ends and the last request has been recorded.
+func (s *session) serve(open context.Context, isHTTP2 bool) {
 	server := &http.Server{
 		Handler:                      s,
-		BaseContext:                  func(net.Listener) context.Context { return ctx },
+		BaseContext:                  func(net.Listener) context.Context { return open },
+		Protocols:                    new(http.Protocols),
 		MaxHeaderBytes:               maxRequestHead,
 		DisableGeneralOptionsHandler: true,
 		ErrorLog:                     silence(),
@@ -95,10 +96,25 @@ func (i *Interceptor) Serve(ctx context.Context, flow relay.Intercepted) error {
 			MaxReceiveBufferPerConnection: clientWindow, MaxReceiveBufferPerStream: clientWindow,
 		},
 	}
-	_ = server.Serve(&oneConn{conn: client, addr: client.LocalAddr(), done: ctx.Done()}) // always an error: the end of the flow
+	listener := &oneConn{addr: s.client.LocalAddr(), done: open.Done()}
+	if isHTTP2 {
+		conn := newHTTP2Conn(s.client)
+		listener.conn = conn
+		server.Protocols.SetUnencryptedHTTP2(true) // TLS lies beneath what net/http sees
+		server.ConnState = func(_ net.Conn, state http.ConnState) { conn.setBusy(state == http.StateActive) }
+	} else {
+		s.http1 = &http1Conn{clientStream: s.client}
+		listener.conn = s.http1
+		server.Protocols.SetHTTP1(true)
+		server.ConnState = func(_ net.Conn, state http.ConnState) {
+			if state == http.StateActive {
+				s.ledger.expect()
+			}
+		}
+	}
+	_ = server.Serve(listener) // always an error: the end of the flow
 	s.handling.Lock()
-	defer s.handling.Unlock() // the last request has been recorded
-	return nil
+	defer s.handling.Unlock()
 }
 
 // silence keeps net/http from printing what a peer sent.
@@ -115,7 +131,7 @@ func (s *session) handshake(ctx context.Context, client net.Conn) (*tls.Conn, er
 	}
 	secured := tls.Server(client, &tls.Config{
 		Certificates: []tls.Certificate{*leaf},
-		NextProtos:   []string{"h2", "http/1.1"},
+		NextProtos:   []string{"h2", "http/1.1", "http/1.0"},
 		MinVersion:   tls.VersionTLS12,
 		// Each flow has its own keys, so a ticket could never be used.
 		SessionTicketsDisabled:      true,
@@ -131,18 +147,6 @@ func (s *session) handshake(ctx context.Context, client net.Conn) (*tls.Conn, er
 		return nil, nil
 	}
 	return secured, nil
-}
-
-// dialError marks a failure to connect, whose text holds nothing that a server sent.
-type dialError struct{ error }
-
-// dial ignores the address that net/http asks for: the flow's destination is fixed.
-func (s *session) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	conn, err := s.Dial(ctx)
-	if err != nil {
-		return nil, dialError{err}
-	}
-	return conn, nil
 }
 
 // oneConn is a listener that yields a single connection, and then waits for done.

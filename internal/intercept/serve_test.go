@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -35,6 +36,8 @@ type rig struct {
 	tls         *tls.Config
 	placeholder string
 	far         *lab.Watcher
+	sent        atomic.Bool  // a flow has said that its requests have left
+	open        atomic.Int32 // flows being served
 
 	mu     sync.Mutex
 	events []audit.Event
@@ -59,7 +62,9 @@ func newRig(t *testing.T, secret bool, rules ...string) *rig {
 		for c, err := l.Accept(); err == nil; c, err = l.Accept() {
 			flows.Go(func() {
 				defer c.Close()
-				_ = r.Serve(t.Context(), relay.Intercepted{Client: c, Host: site, Dst: dst, TLS: true, Afford: func() error { return nil },
+				r.open.Add(1)
+				defer r.open.Add(-1)
+				_ = r.Serve(t.Context(), relay.Intercepted{Client: c, Host: site, Dst: dst, TLS: true, Afford: func() error { return nil }, Sent: func() { r.sent.Store(true) },
 					Dial: func(context.Context) (net.Conn, error) { return net.Dial("tcp", dst.String()) }})
 			})
 		}
@@ -171,7 +176,7 @@ func TestEchoedSecretIsMasked(t *testing.T) {
 	})
 	masked := "Bearer " + stars(value)
 	for path, want := range map[string]string{
-		"/hints": "103 Early Hints\r\nEcho: " + masked, "/trailer": "Unannounced: " + masked, "/range": "\r\n\r\n" + masked,
+		"/hints": "103 Early Hints\r\nEcho: " + masked, "/trailer": "Unannounced: " + masked, "/range": "\r\n\r\n******",
 		"/gzip": "\r\n" + masked, "/br": "502 Bad Gateway", "/garbage": "502 Bad Gateway",
 	} {
 		if reply := r.raw("GET "+path, "Authorization: Bearer "+r.placeholder, "Range: bytes=7-12"); !strings.Contains(reply, want) || strings.Contains(reply, value[:6]) {

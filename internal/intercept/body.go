@@ -1,0 +1,63 @@
+package intercept
+
+import (
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// A requestBody is the body of a request on its way out, followed by the trailers that the client announced.
+type requestBody struct {
+	in       *http.Request
+	trailers http.Header // the outgoing request's, filled at the end of the body
+	closed   atomic.Bool
+	broken   atomic.Bool // the client did not send all of it
+}
+
+func newRequestBody(in *http.Request) *requestBody {
+	b := &requestBody{in: in, trailers: in.Trailer.Clone()}
+	maps.DeleteFunc(b.trailers, func(name string, _ []string) bool { return !isHarmlessTrailer(name) })
+	return b
+}
+
+// isHarmlessTrailer rules out the fields that could change what a request was judged to be.
+// Some servers take trailers for headers.
+func isHarmlessTrailer(name string) bool {
+	steering := slices.Concat(methodHeaders(), pathHeaders(), []string{"forwarded", "x_forwarded_host", "upgrade", "if_range", "request_range"})
+	return httpguts.ValidTrailerHeader(name) && !slices.Contains(steering, asVariable(name))
+}
+
+func (b *requestBody) attach(out *http.Request) {
+	if out.Trailer = nil; out.Body != nil {
+		out.Body, out.Trailer = b, b.trailers
+	}
+}
+
+func (b *requestBody) Read(p []byte) (int, error) {
+	if b.closed.Load() {
+		return 0, http.ErrBodyReadAfterClose
+	}
+	n, err := b.in.Body.Read(p)
+	if errors.Is(err, io.EOF) {
+		for name := range b.trailers {
+			b.trailers[name] = b.in.Trailer[name]
+		}
+	} else if err != nil && !b.closed.Load() {
+		b.broken.Store(true)
+	}
+	return n, err
+}
+
+// Close must end a Read of HTTP/2, or a response that ends before its request would never be
+// finished. An HTTP/1 body is left to net/http, since closing one waits for the rest of it.
+func (b *requestBody) Close() error {
+	if b.closed.Store(true); b.in.ProtoMajor == 2 {
+		return b.in.Body.Close()
+	}
+	return nil
+}
