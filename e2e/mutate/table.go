@@ -63,7 +63,10 @@ func interception() []mutation {
 		{"HTTP: every reading of an encoded slash", "policy TestHTTPRules", replace("policy/request.go", "range readingsOf(path)", "range readingsOf(path)[:1]")},
 		{"HTTP: Host matches the TLS name", "internal/intercept TestRequestsThatAreRefused", never(dir+"request.go", "!sameHost(r.Host, s.Host)")},
 		{"HTTP: the server's certificate", "internal/intercept TestSecretIsNotSentToAnUnverifiedServer",
-			replace(dir+"serve.go", "RootCAs: i.trust.roots()", "InsecureSkipVerify: true")},
+			replace(dir+"far.go", "RootCAs: s.trust.roots()", "InsecureSkipVerify: true")},
+		{"HTTP: trailers that steer", "internal/intercept TestRequestTrailersArriveUnlessTheySteer", replace(dir+"body.go", "!isHarmlessTrailer(name)", "false")},
+		{"secrets: margins around a range", "internal/intercept TestRangesAreThoseOfTheMaskedWhole", replace(dir+"guard.go", "int64(masked.longest())", "0")},
+		{"secrets: a range that lacks its margin", "internal/intercept TestRangesFromUnusualServers", never(dir+"partial.go", "p.end < p.size")},
 		{"secrets: masking", "internal/intercept TestEchoedSecretIsMasked", replace(dir+"guard.go", "masked = g.secrets.insert(", "_ = g.secrets.insert(")},
 	}
 }
