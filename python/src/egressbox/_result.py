@@ -25,7 +25,7 @@ class Result:
     stdout: str
     stderr: str
     exit_code: int
-    """The command's own; 128+N for signal N, 124 timeout, 126 not executable, 127 not found."""
+    """The command's own; 128+N for signal N, 124 timeout, 125 undelivered data, 126 not executable, 127 not found."""
     blocked: list[str] = field(default_factory=list)
     """The destinations that were refused."""
     limit: str | None = None

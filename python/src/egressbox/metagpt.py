@@ -80,6 +80,8 @@ class _Runner:
             value, error = json.loads(result.stdout)
         except (ValueError, TypeError, RecursionError):
             value, error = "", f"{result.stderr}the code exited with status {result.exit_code} and no result"
+        if result.exit_code != 0 and not error:
+            error = f"{result.stderr}the run ended with status {result.exit_code} after the code had set its result"
         return value, f"{error}{explain(result)}" if error else ""
 
     async def run_script(

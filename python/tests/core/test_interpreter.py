@@ -145,3 +145,11 @@ def test_an_editable_install_under_a_dest_is_explained(under_tmp: Path, tmp_path
     os.mkdir("t")
     with pytest.raises(SandboxError, match=r"Python needs .*module\.py, but .*/t is shown at /tmp"):
         Sandbox(python=tmp_path / "venv/bin/python", rw="t:/tmp").run("true")
+
+
+@pytest.mark.parametrize("pattern", ["../**/private", "../{private,other}", "../p[^x]iv*", "../**/keys.py"])
+def test_a_pattern_hides_what_python_would_be_shown(tmp_path: Path, pattern: str) -> None:
+    venv.create(tmp_path / "venv", symlinks=True)
+    keys, public = write(tmp_path / "private/keys.py", "s3cret"), write(tmp_path / "public/shown.py", "shown")
+    write(tmp_path / "venv/lib" / VERSION / "site-packages/trees.pth", f"{keys.parent}\n{public.parent}\n")
+    assert Sandbox(python=tmp_path / "venv/bin/python", hide=pattern).run(["cat", keys, public]).stdout == "shown"

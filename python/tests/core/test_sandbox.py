@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,21 @@ def test_network() -> None:
     refused = sandbox.run_code(fetch("forbidden.test"))
     assert refused.exit_code == 1
     assert any(dest.startswith("forbidden.test") for dest in refused.blocked)
+
+
+def test_undelivered_data_is_a_result_with_the_output_kept() -> None:
+    with socket.create_server(("127.0.0.1", 0)) as never_reads:
+        port = never_reads.getsockname()[1]
+        code = f"""
+import contextlib, socket
+with socket.create_connection(("localhost", {port})) as peer, contextlib.suppress(socket.timeout):
+    peer.settimeout(1)
+    peer.sendall(bytes(64 << 20))
+print("done")
+"""
+        result = Sandbox(allow=f"localhost:{port}", quiet=True).run_code(code)
+    assert (result.exit_code, result.stdout) == (125, "done\n")
+    assert "lost at least" in result.stderr
 
 
 def test_files(tmp_path: Path, victim: Path) -> None:

@@ -88,6 +88,10 @@ def test_qa_engineer_writes_runs_and_debugs_a_test(project: Path, victim: Path) 
         ("result = {1}", ("{1}", "")),
         ("import os; result = os.getenv('HOST_SECRET')", (None, "")),
         ("import os; os._exit(3)", ("", "the code exited with status 3 and no result")),
+        (
+            "import atexit, os; atexit.register(os._exit, 3); result = 1",
+            (1, "the run ended with status 3 after the code had set its result"),
+        ),
     ],
 )
 def test_run_text(code: str, expected: tuple[Any, str]) -> None:
