@@ -118,6 +118,11 @@ func process() []mutation {
 	return []mutation{
 		{"environment", "e2e TestEnvironmentIsNotInherited", replace("exec/internal/layout/env.go", "slices.Concat(inherited, ", "slices.Concat(os.Environ(), inherited, ")},
 		{"descriptors", "e2e TestOnlyTheStandardDescriptorsPass/user", skip("unix.SYS_CLOSE_RANGE")},
+		{"streams: input that was read twice", "e2e TestInputThatIsReadTwiceIsAnError",
+			replace("exec/internal/stdio/input.go", "cmp.Or(in.copy(), errShared)", "cmp.Or(in.copy())")},
+		{"streams: dropped output", "e2e TestDroppedOutputIsNoSuccess", never("exec/run.go", "exit.Abandoned && exit.Code == 0")},
+		{"signals: a key that the command read signals nobody outside", "e2e TestTypedInterruptStopsTheCallingScript",
+			replace("exec/internal/stdio/console.go", " && c.commandTakesSignalKeys()", "")},
 		{"ids: root's command is nobody", "e2e TestNeverRoot/root", replace("exec/identity.go", "const nobody = 65534", "const nobody = 0")},
 		{"ids: sudo acts as the invoker", "e2e TestNeverRoot/sudo", replace("internal/privilege/privilege.go", `name == "0"`, `name != "0"`)},
 		{"capabilities", "e2e TestNeverRoot/user", skip("unix.SYS_PRCTL, unix.PR_CAPBSET_DROP")},
