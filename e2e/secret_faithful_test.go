@@ -42,7 +42,8 @@ func TestDownloadResumesFromAHostWithASecret(t *testing.T) {
 	})
 	for _, version := range []string{"--http1.1", "--http2"} {
 		// The first piece ends within the secret.
-		script := fmt.Sprintf("%s %s -r 0-1005 https://api.site.test/ >/tmp/f && %[1]s %[2]s -C - -o /tmp/f https://api.site.test/ && cat /tmp/f", box.Curl, version)
+		curl := box.Curl + version + " -o /tmp/f https://api.site.test/"
+		script := curl + " -r 0-1005 && [ $(wc -c </tmp/f) = 1006 ] && " + curl + " -C - && cat /tmp/f"
 		if r := b.Sh(withSecret, script).Exits(0).Silent(); r.Stdout != strings.Replace(content, secretValue, secretMasked, 1) {
 			t.Errorf("%s: got %d bytes, of which %.1020q", version, len(r.Stdout), r.Stdout)
 		}

@@ -85,7 +85,9 @@ func (d *delivery) forward(w http.ResponseWriter, r *http.Request, event audit.E
 	defer out.finishAbandoned()
 	fail := func(err error) (text string) {
 		text = d.authority + " is allowed, but the request failed: " + d.describe(err)
-		if r.Context().Err() == nil && !body.broken.Load() {
+		// A server may well hang up on a client that has, and the end of the run cuts what is left.
+		abandoned := r.Context().Err() != nil || d.ctx.Err() != nil || body.broken.Load() || d.written.isSet() && d.ledger.finished.isSet()
+		if !abandoned || unmaskable(err) != "" {
 			d.recorder.Notice("request "+d.authority+" "+unmaskable(err), text)
 		}
 		if event.Status == 0 || unmaskable(err) != "" {
