@@ -100,5 +100,5 @@ venv() {
 # test_venv provides the environment that box.Venv returns. Upper bounds only keep out a
 # new major version; the oldest supported Python needs older releases than the newest.
 test_venv() {
-  venv "$cache/venv" 'requests<3' 'httpx[http2]<1' 'numpy<3' 'openai<4' 'anthropic<3'
+  venv "$cache/venv" 'requests<3' 'httpx[http2]<1' 'numpy<3' 'openai<4' 'anthropic<3' 'grpcio<2' 'huggingface_hub<3'
 }
