@@ -67,24 +67,36 @@ func TestLeftoversUnhideNothingAndStopNoRun(t *testing.T) {
 		"dotenv files":            {"for i in $(seq 5000); do echo x > .env.$i; done", ""},
 		"too many dotenv files":   {"for i in $(seq 10001); do echo x > .env.$i; done", "too many .env files"},
 		"too many matches":        {"cd keys; seq -f %g.pem 10001 | xargs touch", "too many matches"},
+		"matches far down":        {"for i in $(seq 120); do d=d$i/$(seq -s/ 90); mkdir -p $d; touch $d/a.pem; done", "too many matches"},
+		"links that lead far":     {"for i in $(seq 30); do d=d$i/$(seq -s/ 90); mkdir -p $d; echo x > $d/a; ln -s $d/a .env.$i; done", "too many .env files"},
+		"many links":              {"for i in $(seq 500); do echo x > $i; ln -s $i .env.$i; done; ln -s .env.loop .env.loop", ""},
 		"the pattern as a path":   {"mkdir '**'; touch '**/*.pem' '*.pem'", ""},
 		"a closed directory":      {"chmod 0 keys", "cannot be searched"},
 		"an unlistable directory": {"chmod 100 keys", "cannot be searched"},
 		"a deep tree":             {"mkdir -p $(seq -s/ 500)", "too deep"},
 		"a link to the root":      {"ln -s / root; ln -s /usr/bin/cat .env.cat; ln -s /usr/bin/cat cat.pem", ""},
-		"a removed link":          {"rm .envrc; mv keys moved; mv conf other", ""},
+		"a removed link":          {"rm .envrc; mv keys moved; mv .conf other", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := box.New(t)
-			for _, name := range []string{".env", ".env.zzz", "conf/prod", "keys/a.pem"} {
+			for _, name := range []string{".env", ".env.zzz", ".conf/prod", "keys/a.pem"} {
 				b.Write(name, "secret\n")
 			}
-			b.Outside("ln -s conf/prod .envrc")
+			b.Outside("ln -s .conf/prod .envrc")
 			defer b.Outside("chmod -R u+rwx .")
 			b.Sh(flags, c.plant+"; echo planted").Prints("planted\n")
 			b.Sh(flags, "chmod 700 keys; grep -rhs secret .; echo ran | cat").Prints("ran\n").Says(c.says)
 		})
 	}
+}
+
+func TestEnvLinkIntoAClosedDirectoryStillHides(t *testing.T) {
+	b := box.New(t)
+	b.Write(".conf/prod", "secret\n")
+	b.Outside("ln -s .conf/prod .env")
+	defer b.Outside("chmod 700 .conf")
+	b.Sh("--rw .", "chmod 0 .conf").Prints("")
+	b.Sh("--rw .", "chmod 700 .conf; cat .conf/prod; rm .env; ls -A").Prints(".conf\n.env\n").Says("what .env links to")
 }
 
 func TestWorkerOutlivesWhatATaskLeaves(t *testing.T) {

@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -19,7 +20,7 @@ import (
 const (
 	// manyEnvFiles is more than a project has. Among so many, the empty ones are not hidden.
 	manyEnvFiles = 100
-	// maxEnvLinks bounds the planning: each link that is fixed is looked up among all entries.
+	// maxEnvLinks bounds the links to fix and the directories to pin on the way to dotenv files.
 	maxEnvLinks = 2000
 	// maxPublicSize bounds what is hashed at each start. A larger file stays hidden.
 	maxPublicSize = 1 << 20
@@ -35,6 +36,8 @@ type dotenv struct {
 	links []hostfs.Link
 	// shared is set if the file has another hard link.
 	shared bool
+	// closed is set if the links end at a directory that cannot be searched.
+	closed bool
 }
 
 // isEnvFile reports whether name is that of a dotenv file, but not of a template for one.
@@ -59,10 +62,16 @@ func envFiles(dir string) ([]string, error) {
 func (p *planner) hideEnvFiles(dir string) {
 	names, err := envFiles(dir)
 	p.lockedOut(dir, err)
-	found, links := map[string]*hiddenFile{}, 0
+	found := map[string]*hiddenFile{}
 	for _, name := range names {
 		// A link may stand for a file that is shown anyway; then that one is hidden.
 		path, err := hostfs.Resolve(filepath.Join(dir, name))
+		if errors.Is(err, fs.ErrPermission) && len(path.Links) > 0 {
+			// Earlier code may have closed the directory, for this command to open again.
+			if closed := lastReachable(path.Real); p.Grants.CanWrite(closed) {
+				found[closed] = &hiddenFile{dotenv: &dotenv{name: name, links: path.Links, closed: true}}
+			}
+		}
 		if !p.looked(err) || p.named(path.Real) || p.hiddenFiles[path.Real] != nil || len(path.Links) > 0 && p.runsPrograms(path.Real) {
 			continue
 		}
@@ -80,18 +89,52 @@ func (p *planner) hideEnvFiles(dir string) {
 				name: name, flag: flag + strings.TrimPrefix(path.Real, p.startDir+"/"),
 				links: path.Links, shared: info.Sys().(*syscall.Stat_t).Nlink > 1,
 			}}
-			links += len(path.Links)
 		}
 	}
-	if len(found) > maxHidden || links > maxEnvLinks {
-		p.hideWhole(dir, "holds too many .env files to hide one by one")
-		// What the links lead to elsewhere is still hidden.
+	if len(found) > maxHidden || tooManyLinks(found) {
+		const reason = "holds too many .env files, or what they link to, to hide them one by one"
+		p.hideWhole(dir, reason)
 		maps.DeleteFunc(found, func(path string, _ *hiddenFile) bool { return hostfs.Within(path, dir) })
-		if len(found) > maxHidden {
-			p.err = fmt.Errorf("%s holds more than %d .env links that lead out of it; remove some", dir, maxHidden)
+		for _, grant := range p.Grants.Writable {
+			inGrant := func(path string) bool { return hostfs.Within(path, grant.Real) }
+			if slices.ContainsFunc(slices.Collect(maps.Keys(found)), inGrant) {
+				p.hideWhole(grant.Real, reason)
+			}
+		}
+		for _, file := range found {
+			file.dotenv.links = nil // their first is out of reach now
 		}
 	}
-	maps.Copy(p.hiddenFiles, found)
+	for path, file := range found {
+		if file.dotenv.closed {
+			p.hideWhole(path, "cannot be searched for what "+file.dotenv.name+" links to")
+			p.fixLinks(file.dotenv.links)
+		} else {
+			p.hiddenFiles[path] = file
+		}
+	}
+}
+
+// tooManyLinks reports whether the links to these files, and the directories above them, are too many to mount.
+func tooManyLinks(found map[string]*hiddenFile) bool {
+	mounts := map[string]bool{}
+	add := func(path string) {
+		for ; path != "/" && !mounts[path]; path = filepath.Dir(path) {
+			mounts[path] = true
+		}
+	}
+	for path, file := range found {
+		add(filepath.Dir(path))
+		longest := len(path)
+		for _, l := range file.dotenv.links {
+			add(l.Path)
+			longest = max(longest, len(l.Path))
+		}
+		if len(mounts) > maxEnvLinks || len(file.dotenv.links) > 0 && longest > maxSearchPath {
+			return true
+		}
+	}
+	return false
 }
 
 // runsPrograms reports whether path is part of the system or a toolchain. A planted

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/egressbox/egressbox/exec/internal/gitindex"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
@@ -19,6 +20,8 @@ const (
 	// maxHidden bounds the mounts that one directory, pattern or index can cause. Earlier code
 	// may have planted the files, and fs.mount-max is 100,000 by default.
 	maxHidden = 10_000
+	// maxTrackedNames bounds the directories that are made for the stand-ins in hidden ones.
+	maxTrackedNames = 5 * maxHidden
 	// maxPadding bounds the memory of all stand-ins together. Past it they are sparse.
 	maxPadding = 1 << 20
 )
@@ -44,7 +47,8 @@ type hiding struct {
 	repositories map[string]*repository
 	// commonDirs are the git directories under the writable grants, on the host.
 	commonDirs []string
-	padding    int
+	// padding counts towards maxPadding, and trackedNames towards maxTrackedNames.
+	padding, trackedNames int
 }
 
 type hiddenFile struct {
@@ -170,8 +174,11 @@ func (p *planner) coverTrackedFiles(dir *rootfs.Entry) {
 	for _, name := range repo.trackedUnder(dir.Dest) {
 		// The index may be hostile code's work, so its paths must be plain, and must not collide.
 		dest, entry := filepath.Join(repo.top, name), repo.entries[name]
+		if p.trackedNames += strings.Count(name, "/"); p.trackedNames > maxTrackedNames || len(p.StandIns) >= maxHidden {
+			return // git takes the rest for deleted, and the run says so if that gets into the index
+		}
 		switch {
-		case !isPlainPath(name) || p.cover(dest) != dir || p.entries[dest] != nil || p.leadsToGrant(dest) || len(p.StandIns) >= maxHidden:
+		case !isPlainPath(name) || p.cover(dest) != dir || p.entries[dest] != nil || p.leadsToGrant(dest):
 		case entry.IsFile():
 			p.putStandIn(StandIn{Dest: dest}, entry)
 		case entry.IsSubmodule(): // git takes an empty directory for one that is not checked out

@@ -23,6 +23,8 @@ const (
 	maxSearchDepth = 100
 	// dirCost is how many of maxHidden a directory counts for: each is looked up among all entries.
 	dirCost = 5
+	// minMatches is what a pattern may still hide when those before it have used up maxHidden.
+	minMatches = 500
 )
 
 // A match is a path that a pattern hides.
@@ -39,37 +41,36 @@ type search struct {
 	// shown are the host paths that are mounted inside.
 	shown   []string
 	matches []match
+	// budget bounds the cost of the matches.
+	budget int
 }
 
 func (p *planner) hidePatterns() {
 	p.Notices = append(p.Notices, p.Grants.Notices...)
+	budget := maxHidden
 	for _, pattern := range p.Grants.HiddenPatterns {
-		p.hidePattern(pattern)
+		budget -= p.hidePattern(pattern, max(budget, minMatches))
 	}
 }
 
-func (p *planner) hidePattern(pattern grants.Pattern) {
+func (p *planner) hidePattern(pattern grants.Pattern, budget int) (cost int) {
 	for _, l := range pattern.Base.Links {
 		if p.Grants.CanWrite(l.Path) && !p.Grants.CanWrite(pattern.Base.Real) {
 			p.Notices = append(p.Notices, fmt.Sprintf(
 				"%s hides nothing, as %s is a symlink that sandboxed code could have made; name its target instead", pattern.Flag, l.Path))
-			return
+			return 0
 		}
 	}
-	s := &search{planner: p, parts: pattern.Parts}
+	s := &search{planner: p, parts: pattern.Parts, budget: budget}
 	for _, entry := range p.entries {
 		if entry.Kind.FromHost() && entry.Kind != rootfs.Device {
 			s.shown = append(s.shown, entry.Source)
 		}
 	}
 	// If a directory above the base is closed, that one is hidden: the command might open it again.
-	base := pattern.Base.Real
-	info, err := os.Lstat(base)
-	for ; errors.Is(err, fs.ErrPermission); info, err = os.Lstat(base) {
-		base = filepath.Dir(base)
-	}
-	if p.looked(err) && info.IsDir() {
-		s.visit(base, true, s.skipping([]int{0}), 0)
+	base := lastReachable(pattern.Base.Real)
+	if info, err := os.Lstat(base); p.looked(err) && info.IsDir() {
+		cost = s.visit(base, true, s.skipping([]int{0}), 0)
 	}
 	for _, m := range s.matches {
 		if m.reason == "" {
@@ -80,6 +81,17 @@ func (p *planner) hidePattern(pattern grants.Pattern) {
 	}
 	if len(s.matches) > 0 {
 		p.fixLinks(pattern.Base.Links)
+	}
+	return cost
+}
+
+// lastReachable returns path, or else the directory above it whose mode keeps the caller out.
+func lastReachable(path string) string {
+	for {
+		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrPermission) || path == "/" {
+			return path
+		}
+		path = filepath.Dir(path)
 	}
 }
 
@@ -116,9 +128,12 @@ func (s *search) visit(path string, isDir bool, next []int, depth int) (cost int
 		if child.Type() != fs.ModeSymlink {
 			cost += s.visit(filepath.Join(path, child.Name()), child.IsDir(), s.after(next, child.Name()), depth+1)
 		}
-		if cost > maxHidden {
+		if cost > s.budget {
 			return giveUp("holds too many matches")
 		}
+	}
+	if cost > 0 {
+		cost++ // the directory will be pinned
 	}
 	return cost
 }
