@@ -81,6 +81,14 @@ for _ in range(3):
 	}
 }
 
+func TestClosedPortIsNamedOnlyIfTheCommandFails(t *testing.T) {
+	b := box.New(t)
+	b.Need("curl")
+	const flags, attempt = "--allow api.internal:7003", box.Curl + "api.internal:7003 2>/dev/null"
+	b.Sh(flags, attempt).Exits(7).Says("api.internal:7003 is allowed, but could not be reached: connection refused")
+	b.Sh(flags, attempt+"; true").Exits(0).Silent()
+}
+
 func TestConnectToASilentHostTimesOut(t *testing.T) {
 	const code = `import socket, sys
 try: socket.create_connection((sys.argv[1], 80), 1.5)

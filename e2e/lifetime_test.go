@@ -90,7 +90,7 @@ func TestHostFirewallStillAppliesToRelayedFlows(t *testing.T) {
 	b.Need("curl")
 	lab.Admin(t, "nft", "table inet local { chain out { type filter hook output priority 0; ip daddr "+lab.Site+" reject; }; }")
 	t.Cleanup(func() { lab.Admin(t, "nft", "delete", "table", "inet", "local") })
-	b.Refused("--allow www.site.test", box.Curl+"www.site.test").Says("egressbox: ")
+	b.Sh("--allow www.site.test", box.Curl+"www.site.test").Exits(7).Says("egressbox: www.site.test:80 is allowed, but could not be reached")
 	b.Sh("--allow api.internal", box.Curl+"api.internal/ping").Prints("pong\n")
 	if n := b.Far.Packets(lab.Site); n > 0 {
 		t.Errorf("%d packets went round the host's firewall", n)

@@ -130,12 +130,12 @@ func (s *Sandbox) finish(exit exec.Exit, err error) {
 		}
 		s.recorder.Record(Event{Event: audit.Limit, Limit: hit.Limit, Reason: hit.Message})
 	}
-	// Hints are about hidden files, which do not explain a stop.
+	// Hints are about hidden files and closed ports, which do not explain a stop.
 	stopped := slices.ContainsFunc([]syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGKILL}, func(signal syscall.Signal) bool {
 		return exit.Code == exitcode.Signalled(signal)
 	})
 	if exit.Code != 0 && !stopped && s.result.Limit == "" {
-		for _, hint := range exit.Hints {
+		for _, hint := range slices.Concat(exit.Hints, s.network.Hints()) {
 			s.recorder.Notice(hint, hint)
 		}
 	}

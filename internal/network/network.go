@@ -193,6 +193,14 @@ func (n *Network) keepLog(file *os.File, log *firewall.Log, err error) error {
 	return nil
 }
 
+// Hints name the allowed destinations that could not be reached, for when the command has failed.
+func (n *Network) Hints() []string {
+	if n.relay == nil {
+		return nil
+	}
+	return n.relay.Hints()
+}
+
 // Close delivers what the command has sent, until giveUp is closed. Then it ends every flow, reports
 // the refusals that are still queued, and releases everything. An error means that not all was delivered.
 // It may be called more than once, and without Connect.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -160,18 +159,4 @@ func cause(err error) error {
 		err = call.Err
 	}
 	return err
-}
-
-// unreachable tells people of an allowed destination that did not answer. If the client gets the same
-// error as it would outside, there is nothing to add: it may be waiting for a port, or have another address to try.
-func (r *Relay) unreachable(dest string, err error, clientLearns bool) {
-	text := fmt.Sprintf("%s is allowed, but could not be reached: %v", dest, cause(err))
-	switch {
-	case r.opts.Proxy != nil:
-	case proxyVariable(os.Getenv) != "":
-		text += "; HTTPS_PROXY is set, so you may need --proxy env"
-	case clientLearns:
-		return
-	}
-	r.opts.Recorder.Notice("unreachable "+dest, text)
 }

@@ -59,6 +59,7 @@ type Relay struct {
 	mu          sync.Mutex
 	flows       map[*flow]struct{}
 	holds       map[route]*hold
+	hints       map[string]string    // by destination
 	room        map[policy.Proto]int // how many more flows may open
 	listeners   []deadliner
 	closing     bool
@@ -84,6 +85,7 @@ func New(opts Options) *Relay {
 		pipes:   newPipePool(),
 		flows:   map[*flow]struct{}{},
 		holds:   map[route]*hold{},
+		hints:   map[string]string{},
 		room:    map[policy.Proto]int{policy.TCP: tcp, policy.UDP: udp},
 	}
 }

@@ -114,7 +114,9 @@ func (f *flow) connectOut(held bool) (*end, error) {
 		f.announce()
 	}
 	far, err := f.dial(f.ctx, f.verdict)
-	if err != nil && f.ctx.Err() == nil {
+	if err == nil {
+		f.relay.answered(f.destination())
+	} else if f.ctx.Err() == nil {
 		f.relay.unreachable(f.destination(), err, held)
 		f.cut("could not be reached: " + err.Error())
 	}

@@ -1,0 +1,43 @@
+package relay
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+)
+
+// maxHints keeps a port scan's failures to a few lines.
+const maxHints = 5
+
+// unreachable tells people of an allowed destination that did not answer. If the client gets the same
+// error as it would outside, that is only a hint: it may be waiting for a port, or have another address to try.
+func (r *Relay) unreachable(dest string, err error, clientLearns bool) {
+	text := fmt.Sprintf("%s is allowed, but could not be reached: %v", dest, cause(err))
+	if r.opts.Proxy == nil && proxyVariable(os.Getenv) != "" {
+		text += "; HTTPS_PROXY is set, so you may need --proxy env"
+	}
+	if !clientLearns || r.opts.Proxy != nil || expired(err) { // after dialTimeout, a hang needs explaining
+		r.opts.Recorder.Notice("unreachable "+dest, text)
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.hints) < maxHints {
+		r.hints[dest] = text
+	}
+}
+
+// answered withdraws the hint about a destination that has accepted after all.
+func (r *Relay) answered(dest string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.hints, dest)
+}
+
+// Hints name the allowed destinations that could not be reached, for when the command has failed.
+func (r *Relay) Hints() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Sorted(maps.Values(r.hints))
+}
