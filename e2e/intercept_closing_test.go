@@ -57,3 +57,36 @@ os._exit(0)`, port, size).Prints("").Silent()
 		}
 	}
 }
+
+func TestInterceptedHTTP2UploadOutlivesTheCommand(t *testing.T) {
+	arrived, over := make(chan string, 1), make(chan struct{})
+	defer close(over)
+	lab.HandleHTTP(t, "api.site.test", func(_ http.ResponseWriter, r *http.Request) {
+		n, err := io.Copy(io.Discard, r.Body)
+		arrived <- fmt.Sprint(r.Proto, " ", n, " ", err)
+		<-over
+	})
+	b := box.New(t)
+	b.Write("x.py", `import fcntl, h2.connection, os, socket, ssl, termios
+context = ssl.create_default_context(); context.set_alpn_protocols(["h2"])
+s = context.wrap_socket(socket.create_connection(("api.site.test", 443)), server_hostname="api.site.test")
+s.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+c = h2.connection.H2Connection(); c.initiate_connection()
+c.send_headers(1, [(":method", "POST"), (":scheme", "https"), (":authority", "api.site.test"), (":path", "/")])
+for left in reversed(range(600)):
+    while c.local_flow_control_window(1) < 10_000: c.receive_data(s.recv(65536))
+    c.send_data(1, bytes(10_000), end_stream=not left)
+    s.sendall(c.data_to_send())
+# Closing with frames unread is a reset, at which the kernel drops what it has not sent.
+while any(fcntl.ioctl(s, termios.TIOCOUTQ, bytes(4))): pass
+os._exit(0)`)
+	b.Run(append(box.Split(anyRequest), "--", pythonWith(t, "h2"), "x.py")...).Prints("").Silent()
+	select {
+	case got := <-arrived:
+		if got != "HTTP/2.0 6000000 <nil>" {
+			t.Errorf("arrived: %s", got)
+		}
+	case <-time.After(lab.Patience):
+		t.Fatal("the request never arrived")
+	}
+}

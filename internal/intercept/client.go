@@ -138,7 +138,7 @@ func (c *clientStream) fill(p []byte) (int, error) {
 	if c.err != nil {
 		return 0, c.err
 	}
-	n, err := c.Conn.Read(p)
+	n, err := c.Read(p)
 	if err != nil && !isDeadline(err) {
 		c.end(err)
 	}

@@ -142,7 +142,10 @@ func TestHalfClosedClientGetsEveryResponse(t *testing.T) {
 			halfClose(c, tcp)
 			replies := bufio.NewReader(c)
 			for _, want := range []string{"pong\n", text, text, "pong\n"} {
-				res := must(http.ReadResponse(replies, nil))
+				res, err := http.ReadResponse(replies, nil)
+				if err != nil {
+					t.Fatal(err)
+				}
 				if got := must(io.ReadAll(res.Body)); string(got) != want {
 					t.Errorf("got %s %q, want %q", res.Status, got, want)
 				}
@@ -303,7 +306,10 @@ func TestRequestTrailersArriveUnlessTheySteer(t *testing.T) {
 	for _, h2 := range []bool{false, true} {
 		req, client := must(http.NewRequest("POST", "https://"+site, pieces("body", 2))), r.client(h2)
 		req.Trailer = http.Header{"Checksum": {"abc"}, "X-Http-Method-Override": {"DELETE"}, "X_forwarded_host": {"neighbour.test"}}
-		res := must(client.Do(req))
+		res, err := client.Do(req)
+		if err != nil {
+			t.Fatal(err)
+		}
 		if got := string(must(io.ReadAll(res.Body))); got != "map[Checksum:[abc]]" {
 			t.Errorf("%s: the server saw %s", res.Proto, got)
 		}
@@ -343,7 +349,10 @@ func TestServerMayEndAStreamThatTheClientHoldsOpen(t *testing.T) {
 	body, requests := io.Pipe()
 	defer requests.Close()
 	go fmt.Fprint(requests, "x")
-	res := must(r.client(true).Post("https://"+site, "text/plain", body))
+	res, err := r.client(true).Post("https://"+site, "text/plain", body)
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer res.Body.Close()
 	if got, err := io.ReadAll(res.Body); string(got) != "bye" || err != nil {
 		t.Errorf("got %q, %v", got, err)

@@ -49,7 +49,10 @@ func TestCompressedGRPC(t *testing.T) {
 			})
 			client := r.client(true)
 			defer client.CloseIdleConnections()
-			res := must(client.Post("https://"+site, c.kind, nil))
+			res, err := client.Post("https://"+site, c.kind, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
 			defer res.Body.Close()
 			got, want, status := string(must(io.ReadAll(res.Body))), message(0, "first"), "13"
 			if c.fault == "" {

@@ -185,7 +185,10 @@ func FuzzRanges(f *testing.F) {
 		if res.Request = req; !isPartial(res) && !ranges.causedWhole(res) {
 			return
 		}
-		out := must(ranges.trim(res))
+		out, err := ranges.trim(res)
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer out.Body.Close()
 		if out.StatusCode != http.StatusPartialContent {
 			return

@@ -59,7 +59,7 @@ func (w *responseWriter) finishAbandoned() {
 	switch cause := recover(); cause {
 	case nil:
 		return
-	case http.ErrAbortHandler: //nolint:errorlint // a panic's value, never wrapped
+	case http.ErrAbortHandler:
 	default:
 		panic(cause)
 	}
