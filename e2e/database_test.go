@@ -70,6 +70,7 @@ func TestDatabaseInAnOverlayKeepsItsLocksAndIsNamed(t *testing.T) {
 		t.Run(journal+" under tmp", func(t *testing.T) {
 			b := box.New(t)
 			moveUnderTmp(t, b)
+			b.Outside("mkfifo fifo") // which keeps the overlay
 			audit(b, thisKernel, "", "a.sqlite3", journal).Prints(want).Says("add --live " + b.Dir)
 		})
 		t.Run(journal+" beside a hidden file", func(t *testing.T) {

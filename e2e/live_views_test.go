@@ -77,6 +77,12 @@ func inEachLiveView(t *testing.T, test func(t *testing.T, b *box.Box, k kernel, 
 		mountTmpfs(t, b, "data/mounted")
 		test(t, b, thisKernel, "")
 	})
+	t.Run("under tmp", func(t *testing.T) {
+		needLiveViews(t)
+		b := box.New(t)
+		moveUnderTmp(t, b)
+		test(t, b, thisKernel, "")
+	})
 	t.Run("named on an older kernel", func(t *testing.T) { test(t, box.New(t), olderKernel, "--live .") })
 	t.Run("named in a writable grant", func(t *testing.T) { test(t, box.New(t), thisKernel, "--rw . --live data") })
 	t.Run("named under tmp", func(t *testing.T) {
@@ -195,6 +201,18 @@ func TestReadOnlyViewsGuardSocketsAndFIFOs(t *testing.T) {
 			p.Wait().Prints("ready\nown socket\n" + c.reached)
 		})
 	}
+}
+
+func TestLiveViewUnderTmpOpensOnlyALateFIFO(t *testing.T) {
+	needLiveViews(t)
+	b := box.New(t)
+	moveUnderTmp(t, b)
+	b.Mkdir("data")
+	p := b.StartPy("", reach)
+	p.WaitFor("ready\n")
+	serveChannels(t, b, "data/late")
+	p.Send("\n")
+	p.Wait().Prints("ready\nown socket\nlate write\nlate read\n")
 }
 
 func TestLiveViewsKeepHiddenWhatTheHostReplaces(t *testing.T) {

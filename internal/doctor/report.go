@@ -52,7 +52,7 @@ func liveViews() (string, error) {
 	if errno != 0 || version < needed {
 		return "", fmt.Errorf("overlays, for want of Landlock version %d", needed)
 	}
-	return "live bind mounts; under /tmp or a writable grant, only with --live", nil
+	return "live bind mounts; --live is needed in a writable grant, or for a large one in /tmp", nil
 }
 
 // Report tries the probes in order, writes a line on each, and reports whether a default

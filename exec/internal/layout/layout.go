@@ -77,6 +77,7 @@ type planner struct {
 	hostDir, startDir string
 	gitDirs           int
 	liveParts         int
+	withoutFIFO       map[*rootfs.Entry]bool
 	// err is why something could not be protected or hidden.
 	err error
 }
@@ -85,6 +86,7 @@ type planner struct {
 // only where nothing from the host is already.
 func New(request Request) (Layout, error) {
 	p := &planner{Request: request, entries: map[string]*rootfs.Entry{}, accounts: readAccounts()}
+	p.withoutFIFO = map[*rootfs.Entry]bool{}
 	p.Watch.since = time.Now()
 	p.looked(p.accounts.err)
 	if start, err := hostfs.Resolve("."); p.looked(err) {

@@ -2,10 +2,13 @@ package layout
 
 import (
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/internal/grants"
@@ -21,7 +24,39 @@ const maxLiveParts = 256
 
 // mayBeLive reports whether a View may be a bind mount (promise 9: no socket or FIFO is inherited).
 func (p *planner) mayBeLive(view *rootfs.Entry) bool {
-	return p.askedLive(view) || p.SocketsGuarded && !p.inheritsWriting(view)
+	return p.askedLive(view) || p.SocketsGuarded && !p.inheritsWriting(view) && (!p.inPrivateDir(view) || p.holdsNoFIFO(view))
+}
+
+// inPrivateDir reports whether a view lies below /tmp or the like. Landlock's rule for that
+// directory lets the command write to a FIFO in a bind of the view, though not reach a socket.
+func (p *planner) inPrivateDir(view *rootfs.Entry) bool {
+	for dir := filepath.Dir(view.Dest); dir != "/"; dir = filepath.Dir(dir) {
+		if p.cover(dir).Kind == rootfs.Private {
+			return true
+		}
+	}
+	return false
+}
+
+// holdsNoFIFO reports whether the whole of a view could be searched, and has no FIFO.
+func (p *planner) holdsNoFIFO(view *rootfs.Entry) bool {
+	if none, known := p.withoutFIFO[view]; known {
+		return none
+	}
+	none, budget := true, maxNamesScanned
+	for queue := []string{view.Source}; none && len(queue) > 0; queue = queue[1:] {
+		children := p.list(queue[0], budget)
+		budget -= len(children)
+		none = budget > 0 && (len(children) > 0 || unix.Access(queue[0], unix.R_OK) == nil)
+		for _, child := range children {
+			none = none && child.Type() != fs.ModeNamedPipe
+			if child.IsDir() {
+				queue = append(queue, filepath.Join(queue[0], child.Name()))
+			}
+		}
+	}
+	p.withoutFIFO[view] = none
+	return none
 }
 
 // askedLive reports whether --live names the view, or the directory that it was split from.
@@ -31,12 +66,12 @@ func (p *planner) askedLive(view *rootfs.Entry) bool {
 	})
 }
 
-// inheritsWriting reports whether Landlock would let the command write to a FIFO in a bind of the view.
+// inheritsWriting reports whether Landlock would give a bind of the view the rights of a writable grant or an overlay.
 // A rule holds for everything below its directory, other mounts included, and wherever that directory is shown.
 func (p *planner) inheritsWriting(view *rootfs.Entry) bool {
 	for dir := filepath.Dir(view.Dest); dir != "/"; dir = filepath.Dir(dir) {
 		above := p.cover(dir)
-		if above.Kind.TakesWrites() || above.Kind.FromHost() && p.Grants.CanWrite(rebase(dir, above.Dest, above.Source)) {
+		if above.Kind.TakesWrites() && above.Kind != rootfs.Private || above.Kind.FromHost() && p.Grants.CanWrite(rebase(dir, above.Dest, above.Source)) {
 			return true
 		}
 	}
