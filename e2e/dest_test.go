@@ -8,7 +8,7 @@ import (
 
 func TestScratchAtADest(t *testing.T) {
 	box.Each(t, func(t *testing.T, b *box.Box) {
-		b.Run("check", "--scratch", "w:/workspace", "--workdir", "/workspace").Exits(0)
+		b.Run("check", "--scratch", "w:/workspace", "--workdir", "/workspace").Exits(0).Shows("/workspace")
 		b.Sh("--scratch w:/workspace", "pwd; echo 42 > made").Prints("/workspace\n").Silent()
 		b.Outside("find . -mindepth 1 | sort; cat w/made").Prints("./w\n./w/made\n42\n")
 

@@ -273,3 +273,9 @@ func TestDoctorSaysHowReadOnlyDirectoriesAreShown(t *testing.T) {
 		t.Errorf("on this kernel: %s", got)
 	}
 }
+
+func TestCheckSaysWhatLiveGivesUp(t *testing.T) {
+	b := box.New(t)
+	data := b.Mkdir("data")
+	b.Run("check", "--ro", ".", "--live", "data").Exits(0).Shows("ro            "+b.Dir, "live          "+data).Says("--live "+data, "FIFO")
+}

@@ -30,7 +30,7 @@ func TestStaleFilesAreReported(t *testing.T) {
 			box.Each(t, func(_ *testing.T, b *box.Box) {
 				b.Write("data/read", "old\n")
 				b.Write("data/unread", "old\n")
-				p := c.kernel.sh(b, c.flags, "test -e data/absent; cat data/read; read _")
+				p := c.kernel.sh(b, "--quiet "+c.flags, "test -e data/absent; cat data/read; read _")
 				p.WaitFor("old\n")
 				b.Outside(c.change)
 				p.Send("\n")

@@ -27,10 +27,9 @@ const maxStandInHashed = 1 << 20
 
 // A HiddenUse is what a command did that involved hidden files, as lines for the user.
 type HiddenUse struct {
-	// Read tells of stand-ins that were read.
-	Read []string
-	// Changed tells of lost writes, of files that the host uncovered, and of changes to hidden files in git's index.
-	Changed []string
+	// Warnings tell of stand-ins that were read or written, of files that the host uncovered, and of
+	// changes to hidden files in git's index.
+	Warnings []string
 	// Spoiled is set if an index now holds a stand-in's content as if it were the file's.
 	Spoiled bool
 }
@@ -63,13 +62,13 @@ func (p *Process) HiddenUse() (use HiddenUse) {
 		}
 	}
 	if len(read) > 0 {
-		use.Read = []string{fmt.Sprintf("the command read a blank stand-in for the hidden %s%s", nameSome(read), advice)}
+		use.Warnings = append(use.Warnings, fmt.Sprintf("the command read a blank stand-in for the hidden %s%s", nameSome(read), advice))
 	}
 	if len(written) > 0 {
-		use.Changed = []string{fmt.Sprintf("what the command wrote to the hidden %s was not kept", nameSome(written))}
+		use.Warnings = append(use.Warnings, fmt.Sprintf("what the command wrote to the hidden %s was not kept", nameSome(written)))
 	}
 	if len(replaced) > 0 {
-		use.Changed = append(use.Changed, fmt.Sprintf(
+		use.Warnings = append(use.Warnings, fmt.Sprintf(
 			"the host replaced the hidden %s during the run, and from then on the command could read it", nameSome(replaced)))
 	}
 	for _, index := range p.hidden.indexes {
@@ -90,7 +89,7 @@ func (h hidden) compare(before layout.Index, private *os.File, use *HiddenUse) {
 		return
 	}
 	if err := cmp.Or(before.Err, err); err != nil {
-		use.Changed = append(use.Changed, fmt.Sprintf(
+		use.Warnings = append(use.Warnings, fmt.Sprintf(
 			"git's index in %s cannot be checked for changes to hidden files (%v); look at them before you push", before.Top, err))
 		return
 	}
@@ -119,7 +118,7 @@ func (h hidden) compare(before layout.Index, private *os.File, use *HiddenUse) {
 		}
 	}
 	for _, verb := range slices.Sorted(maps.Keys(changed)) {
-		use.Changed = append(use.Changed, fmt.Sprintf("in git's index in %s, the command %s the hidden %s; check its commits before you push",
+		use.Warnings = append(use.Warnings, fmt.Sprintf("in git's index in %s, the command %s the hidden %s; check its commits before you push",
 			before.Top, verb, nameSome(changed[verb])))
 	}
 }

@@ -51,7 +51,7 @@ type Process struct {
 	initStderr      *os.File
 	initStatus      unix.WaitStatus // set once reaped is closed
 
-	notice  func(string)
+	warn    func(string)
 	watch   layout.Watch
 	hints   []string
 	hidden  hidden
@@ -79,6 +79,8 @@ type Spec struct {
 	// Protected host files stay read-only under a writable grant. Secret ones are hidden.
 	Protected, Secret []string
 	Notice            func(string)
+	// Warn is told what may change the run's result, or weakens a limit.
+	Warn func(string)
 }
 
 // Spawn starts init in new namespaces, without waiting for it. streams are the
@@ -160,10 +162,13 @@ func (p *Process) Prepare(spec Spec) error {
 			return fmt.Errorf("--overlay-save %s: %w", name, err)
 		}
 	}
-	for _, notice := range slices.Concat(planned.Notices, p.limits.Notices()) {
+	for _, notice := range planned.Notices {
 		spec.Notice(notice)
 	}
-	p.notice, p.watch = spec.Notice, planned.Watch
+	p.warn, p.watch = spec.Warn, planned.Watch
+	for _, warning := range slices.Concat(planned.Warnings, p.limits.Notices()) {
+		p.warn(warning)
+	}
 	p.hints, p.tmpSize = planned.Hints, tmpSize(p.config)
 	p.hidden = hidden{planned.StandIns, planned.Indexes}
 	setup.Plan = rootfs.Plan{Entries: planned.Entries, TmpSize: p.tmpSize, HostRoot: p.identity.UID == 0, SocketsGuarded: socketsGuarded}
@@ -199,7 +204,7 @@ func (p *Process) Ready() (err error) {
 	}
 	leftOut, err := rootfs.LeftOut(p.files[pid1.FilePrivate])
 	if leftOut != "" {
-		p.notice(leftOut)
+		p.warn(leftOut)
 	}
 	return err
 }

@@ -26,6 +26,7 @@ type Command struct {
 type Result struct {
 	// ExitCode is the command's own, or 128+N for signal N, 124 for a timeout, 125
 	// if the sandbox failed, 126 if it is not executable and 127 if it is not found.
+	// A 0 also becomes 125 if data was lost or spoiled, and Notify is then told how.
 	ExitCode int
 	// Signal is N if ExitCode is 128+N because that signal killed the command. It
 	// is 0 if the command exited, even with such a status.
@@ -101,18 +102,19 @@ func (s *Sandbox) supervise(timeout time.Duration) (exec.Exit, error) {
 	close(ended)
 	<-watched
 	if exit.Abandoned {
-		s.recorder.Notice("abandoned", "the rest of the command's output was dropped, as nothing was reading it")
+		s.recorder.Warn("the rest of the command's output was dropped, as nothing was reading it")
 	}
 	if outdated := s.process.Outdated(); outdated != "" {
-		s.recorder.Notice("outdated", outdated)
+		s.recorder.Warn(outdated)
 	}
 	if interrupted || due && (exit.Abandoned || undelivered != nil) {
 		hit := exec.Hit{Limit: "timeout", Fatal: true, Message: fmt.Sprintf("timeout: the run was ended after %v (--timeout)", timeout)}
 		exit.Code, exit.Hits = exitcode.Timeout, append([]exec.Hit{hit}, exit.Hits...)
 	}
 	s.tellHiddenUse(&exit)
-	if exit.Code == 0 && err == nil {
-		return exit, undelivered // with any other status, the loss has been told and that status says more
+	if undelivered != nil && exit.Code == 0 { // any other status says more
+		exit.Code = exitcode.Failed
+		s.recorder.Warn(undelivered.Error())
 	}
 	return exit, withRemedy(err)
 }

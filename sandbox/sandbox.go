@@ -149,6 +149,7 @@ func (s *Sandbox) prepare() (err error) {
 		spec.Protected = append(spec.Protected, log)
 	}
 	spec.Notice = func(text string) { s.recorder.Notice(text, text) }
+	spec.Warn = s.recorder.Warn
 	if s.network, err = network.New(s.config, network.Options{Recorder: s.recorder, Learn: s.options.Learn}); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -137,10 +138,11 @@ func (r *checkReport) addMounts(cfg *policy.Config) error {
 			r.Mounts = append(r.Mounts, mountReport{mode, grant.Real, grant.Dest})
 		}
 	}
-	add("ro", granted.ReadOnly)
+	add("ro", granted.ReadOnly[:len(cfg.RO)])
+	add("live", granted.ReadOnly[len(cfg.RO):])
 	add("rw", granted.Writable[len(granted.Writable)-len(cfg.RW):]) // without the scratch directory
 	if granted.Scratch != "" {
-		r.Mounts = append(r.Mounts, mountReport{"scratch", granted.Scratch, granted.Scratch})
+		r.Mounts = append(r.Mounts, mountReport{"scratch", granted.Scratch, cmp.Or(cfg.ScratchDest, granted.Scratch)})
 	}
 	add("overlay", granted.Overlay)
 	add("hide", granted.Hidden)
@@ -163,7 +165,7 @@ func (r *checkReport) addMounts(cfg *policy.Config) error {
 func (r *checkReport) addSettings(cfg *policy.Config) {
 	shown := *cfg
 	shown.Allow, shown.Deny, shown.RO, shown.RW, shown.Overlay, shown.Hide = nil, nil, nil, nil, nil, nil
-	shown.Net, shown.Scratch = policy.NetRelay, ""
+	shown.Live, shown.Net, shown.Scratch = nil, policy.NetRelay, ""
 	// The report ends up in CI logs and bug reports, so it holds no password.
 	if at := strings.LastIndexByte(cfg.Proxy, '@'); at >= 0 {
 		shown.Proxy = "..." + cfg.Proxy[at:]

@@ -42,6 +42,8 @@ func mountRisk(m mountReport, home string) string {
 		return "this shows a whole home, with the keys and tokens in its dot files; grant a subdirectory"
 	case under(home, ".ssh", ".aws", ".gnupg", ".kube", ".docker", ".netrc", ".config/gcloud", ".config/gh"):
 		return "credentials are kept here; --secret lets the command use one without holding it"
+	case m.Mode == "live" && err == nil && info.IsDir():
+		return "a socket or FIFO that is made here during the run, or lies deep in it, may be usable; egressbox doctor says whether --ro is live too"
 	case !writable:
 	case err == nil && info.Mode()&fs.ModeSocket != 0, under("/", "run"), m.Path == "/tmp":
 		return "a host socket under a writable grant can be connected to, and its server acts outside the sandbox"

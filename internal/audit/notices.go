@@ -88,6 +88,12 @@ func (n *notices) notice(key, text string) {
 	}
 }
 
+func (n *notices) warn(text string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.send(clip(text, 2*maxText))
+}
+
 // loss is told even in a quiet run, whose result it changes.
 func (n *notices) loss(e *Event) {
 	line := "lost "

@@ -106,6 +106,10 @@ func (r *Recorder) Broken() bool { return r.log != nil && r.log.broken.Load() }
 // Notice shows text to people, once for each key.
 func (r *Recorder) Notice(key, text string) { r.notices.notice(key, text) }
 
+// Warn shows people that the run's result may not be what it would be outside. Neither Quiet nor
+// a flood of refusals holds that back, so the caller must bound its calls.
+func (r *Recorder) Warn(text string) { r.notices.warn(text) }
+
 // Blocked lists the first maxDestinations refused destinations, in order and escaped.
 func (r *Recorder) Blocked() []string { return r.notices.destinations() }
 

@@ -37,7 +37,7 @@ func watched(cfg *policy.Config) []string {
 	for _, dir := range workdirs(cfg) {
 		paths = append(append(paths, dir, dir+"/.git"), envFiles(dir)...)
 	}
-	for _, grant := range cfg.RO {
+	for _, grant := range slices.Concat(cfg.RO, cfg.Live) {
 		paths = append(paths, grant.Path)
 	}
 	for _, grant := range cfg.RW {
@@ -61,7 +61,7 @@ func workdirs(cfg *policy.Config) []string {
 	workdir := cmp.Or(cfg.Workdir, cfg.Scratch, ".")
 	dirs := []string{".", workdir}
 	inside, _ := filepath.Abs(workdir) // if this fails, so does the sandbox's own look
-	for _, grant := range slices.Concat(cfg.RO, cfg.RW) {
+	for _, grant := range slices.Concat(cfg.RO, cfg.Live, cfg.RW) {
 		if dest, _ := filepath.Abs(grant.Dest); grant.Dest != "" && hostfs.Within(inside, dest) {
 			dirs = append(dirs, grant.Path+strings.TrimPrefix(inside, dest))
 		}

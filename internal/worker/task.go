@@ -16,8 +16,8 @@ import (
 
 // codeDir returns a directory private to the sandbox, so that a task's file goes when the task does.
 func codeDir(cfg *policy.Config) string {
-	granted := append([]string{cfg.Scratch}, cfg.Overlay...)
-	for _, grant := range slices.Concat(cfg.RO, cfg.RW) {
+	granted := append([]string{cmp.Or(cfg.ScratchDest, cfg.Scratch)}, cfg.Overlay...)
+	for _, grant := range slices.Concat(cfg.RO, cfg.Live, cfg.RW) {
 		granted = append(granted, cmp.Or(grant.Dest, grant.Path))
 	}
 	replacesTmp := func(name string) bool {

@@ -146,7 +146,7 @@ func (p *planner) runsPrograms(path string) bool {
 // hideWhole is the last resort for a directory in which not all that must be hidden can be found or covered.
 func (p *planner) hideWhole(dir, reason string) {
 	if len(p.views(dir)) > 0 {
-		p.Notices = append(p.Notices, fmt.Sprintf("%s %s, so all of it is hidden and read-only", dir, reason))
+		p.Warnings = append(p.Warnings, fmt.Sprintf("%s %s, so all of it is hidden and read-only", dir, reason))
 	}
 	p.hideDir(dir)
 }

@@ -49,7 +49,7 @@ func (s scene) plan(t *testing.T) (Layout, error) {
 		t.Fatal(err)
 	}
 	planned, err := New(request)
-	for _, texts := range [][]string{planned.Notices, planned.Hints} {
+	for _, texts := range [][]string{planned.Notices, planned.Warnings, planned.Hints} {
 		for i := range texts {
 			texts[i] = strings.ReplaceAll(texts[i], expand("~"), "~")
 		}

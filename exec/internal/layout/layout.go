@@ -60,6 +60,8 @@ type Layout struct {
 	Toolchains []string
 	// Notices are for the user now, and Hints if the command fails.
 	Notices, Hints []string
+	// Warnings say that the command may read something other than what the host has.
+	Warnings []string
 	// StandIns and Indexes are looked at again after the run.
 	StandIns    []StandIn
 	Indexes     []Index

@@ -124,7 +124,7 @@ func (p *planner) bindSubdirectories(view *rootfs.Entry, frozen map[string]bool)
 				continue
 			}
 			if !p.bindPart(view, dest, true) {
-				p.Notices = append(p.Notices, fmt.Sprintf(
+				p.Warnings = append(p.Warnings, fmt.Sprintf(
 					"more than %d directories lie beside hidden files, so the host's locks and changes may not show in %s and those after it; hide a whole directory instead",
 					maxLiveParts, dest))
 				return binds

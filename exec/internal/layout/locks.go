@@ -105,7 +105,7 @@ func (p *planner) checkLoneDatabases() {
 // tellOfDatabase gives one notice for each remedy.
 func (p *planner) tellOfDatabase(path string, mount *rootfs.Entry) {
 	remedy := p.remedy(mount)
-	if !slices.ContainsFunc(p.Notices, func(notice string) bool { return strings.HasSuffix(notice, remedy) }) {
-		p.Notices = append(p.Notices, fmt.Sprintf("the database %s may be misread if the host writes to it; %s", path, remedy))
+	if !slices.ContainsFunc(p.Warnings, func(notice string) bool { return strings.HasSuffix(notice, remedy) }) {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("the database %s may be misread if the host writes to it; %s", path, remedy))
 	}
 }

@@ -56,7 +56,7 @@ func (p *planner) hidePatterns() {
 func (p *planner) hidePattern(pattern grants.Pattern, budget int) (cost int) {
 	for _, l := range pattern.Base.Links {
 		if p.Grants.CanWrite(l.Path) && !p.Grants.CanWrite(pattern.Base.Real) {
-			p.Notices = append(p.Notices, fmt.Sprintf(
+			p.Warnings = append(p.Warnings, fmt.Sprintf(
 				"%s hides nothing, as %s is a symlink that sandboxed code could have made; name its target instead", pattern.Flag, l.Path))
 			return 0
 		}

@@ -110,7 +110,7 @@ func (p *planner) lacksMountPoint(dir *rootfs.Entry) bool {
 func (p *planner) showEntries(dir *rootfs.Entry, wanted func(name string) bool) (dests []string) {
 	children, err := os.ReadDir(dir.Source)
 	if !p.looked(err) {
-		p.Notices = append(p.Notices, fmt.Sprintf("the entries of %s could not be shown (%v); grant each one that the command needs", dir.Source, err))
+		p.Warnings = append(p.Warnings, fmt.Sprintf("the entries of %s could not be shown (%v); grant each one that the command needs", dir.Source, err))
 	}
 	for _, child := range children {
 		name := child.Name()

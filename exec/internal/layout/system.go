@@ -105,7 +105,7 @@ func (p *planner) namesIn(dir string) (names []string) {
 		names, err = file.Readdirnames(0)
 	}
 	if !p.looked(err) {
-		p.Notices = append(p.Notices, fmt.Sprintf("the sandbox's %s is incomplete: %v", dir, err))
+		p.Warnings = append(p.Warnings, fmt.Sprintf("the sandbox's %s is incomplete: %v", dir, err))
 	}
 	return names
 }

@@ -8,7 +8,6 @@ import errno
 import fcntl
 import json
 import os
-import re
 import select
 import selectors
 import shutil
@@ -31,8 +30,6 @@ _CANCEL_INTERVAL = 0.05
 # Seconds that the binary gets to kill the tree and tidy up. After SIGKILL the tree dies all the same.
 _GRACE = 5
 _CHUNK = 1 << 16  # a pipe's capacity
-# This error is the far side's doing, not the sandbox's. The command has run, and stderr tells what was lost.
-_UNDELIVERED = re.compile(r"not all that the command sent through .* was delivered")
 
 # Our ends of the pipes of every run. A fork of the caller closes its copies of them. With a copy of stdin,
 # the command would never see the end of its input. With one of the result pipe, the run would outlive both
@@ -193,7 +190,7 @@ def _result(stdout: Head, stderr: Head, summary: bytearray, status: int) -> Resu
         # It refused its arguments, or was killed.
         cause = errors.strip() if status == 125 else ""
         raise SandboxError(cause or f"egressbox ended with status {status} and gave no result") from None
-    if report.get("error") and not _UNDELIVERED.fullmatch(report["error"]):
+    if report.get("error"):
         raise SandboxError(report["error"])
     return Result(
         stdout=stdout.text(),
