@@ -73,7 +73,7 @@ func (r rangeRequest) trim(res *http.Response) (*http.Response, error) {
 	if err != nil || first.size == endless && slices.ContainsFunc(r.wanted, func(s span) bool { return s.start < 0 }) {
 		return nil, errPartial
 	}
-	due := joinOverlaps(within(r.wanted, first.size))
+	due := within(r.wanted, first.size)
 	var write func(io.Writer) error
 	switch len(due) {
 	case 0:
@@ -82,9 +82,12 @@ func (r rangeRequest) trim(res *http.Response) (*http.Response, error) {
 		out.Header.Set("Content-Range", fmt.Sprintf("bytes */%d", first.size))
 		return out, nil
 	case 1:
+		// An earlier part may hold just the margin of a range that lies past the end of the file.
 		s, ok := r.searchable(first, due[0])
-		if !ok {
-			return nil, errPartial
+		for ; !ok; s, ok = r.searchable(first, due[0]) {
+			if first, err = next(); err != nil {
+				return nil, errPartial
+			}
 		}
 		out.ContentLength = s.length()
 		out.Header.Set("Content-Length", strconv.FormatInt(s.length(), 10))
@@ -142,7 +145,7 @@ func (r rangeRequest) copySpans(p part, spans []span, open func(span) (io.Writer
 	return nil
 }
 
-// writeParts writes each due range that the server's parts hold. A server need not send them all.
+// writeParts writes each due range that the server's parts hold whole. A server need not send them all.
 func (r rangeRequest) writeParts(w io.Writer, boundary string, due []span, p part, next func() (part, error)) error {
 	parts := multipart.NewWriter(w)
 	_ = parts.SetBoundary(boundary) // it is one of multipart's own
@@ -157,13 +160,13 @@ func (r rangeRequest) writeParts(w io.Writer, boundary string, due []span, p par
 	for {
 		var found []span
 		left = slices.DeleteFunc(left, func(s span) bool {
-			s, ok := r.searchable(p, s)
-			if ok {
+			held, ok := r.searchable(p, s)
+			if ok = ok && held == s; ok {
 				found = append(found, s)
 			}
 			return ok
 		})
-		err := r.copySpans(p, found, open)
+		err := r.copySpans(p, joinOverlaps(found), open)
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -150,7 +151,7 @@ func TestRangesFromUnusualServers(t *testing.T) {
 		{"/no-range", "bytes=98-105", "502", refused},
 		{"/cut", "bytes=98-105", "", ""},
 		{"/boundary-in-content", "bytes=98-105,180-181", "", ""},
-		{"/", "bytes=98-105,100-102", "206", piece},
+		{"/", "bytes=98-105,100-102", "206", "Content-Range: bytes 98-105/216"},
 		{"/", "BYTES=98-105", "206", piece},
 		{"/", "bytes=-0", "416", "bytes */216"},
 		{"/", "bytes=+98-105", "200", stars(value)},
@@ -167,7 +168,7 @@ func TestRangesFromUnusualServers(t *testing.T) {
 
 // FuzzRanges holds the answer to any Range against the masked whole.
 func FuzzRanges(f *testing.F) {
-	for _, seed := range []string{"bytes=41-44", "bytes=-50,3-4", "bytes=45-,0-0", "bytes=99999999999999999999-"} {
+	for _, seed := range []string{"bytes=41-44", "bytes=-50,3-4", "bytes=45-,0-0", "bytes=90-,-7", "bytes=99-,0-1", "bytes=30-65,-33", "bytes=99999999999999999999-"} {
 		f.Add(seed)
 	}
 	content, masked := strings.Repeat("-", 40)+value+strings.Repeat("+", 40), forms(nil).with(value)
@@ -193,11 +194,20 @@ func FuzzRanges(f *testing.F) {
 		if out.StatusCode != http.StatusPartialContent {
 			return
 		}
-		next := partsOf(out)
-		for _, want := range joinOverlaps(within(ranges.wanted, int64(len(content)))) {
-			p := must(next())
+		sent := make([]bool, len(content))
+		for next := partsOf(out); ; {
+			p, err := next()
+			if err != nil {
+				break
+			}
 			if got := string(must(io.ReadAll(p.body))); got != masked.maskText(content)[p.start:p.end] {
-				t.Fatalf("%q: %v, for %v, holds %q", header, p.span, want, got)
+				t.Fatalf("%q: %v holds %q", header, p.span, got)
+			}
+			copy(sent[p.start:p.end], slices.Repeat([]bool{true}, len(content)))
+		}
+		for _, want := range within(ranges.wanted, int64(len(content))) {
+			if slices.Contains(sent[want.start:want.end], false) {
+				t.Fatalf("%q: some of %v is missing", header, want)
 			}
 		}
 	})
