@@ -55,3 +55,23 @@ func TestNothingLeavesOnceTheLogCannotBeWritten(t *testing.T) {
 		}
 	}
 }
+
+func TestNoRequestLeavesOnAnOpenConnectionOnceTheLogCannotBeWritten(t *testing.T) {
+	const code = `import http.client
+c = http.client.HTTPConnection("api.internal")
+for path in "/first", "/second":
+    c.request("GET", path)
+    c.getresponse().read()
+    input(path)`
+	b := box.New(t)
+	path := b.Mkdir("../disk") + "/log"
+	breakLog := logBreakers["its reader leaves"](t, b, path)
+	p := b.StartPy("--allow 'GET http://api.internal/*' --audit "+path, code)
+	p.WaitFor("/first")
+	breakLog()
+	p.Send("\n")
+	p.Wait().Exits(125).Says("the audit log cannot be written")
+	if requests := b.Far.Requests(); len(requests) != 1 {
+		t.Errorf("the server got %v", requests)
+	}
+}

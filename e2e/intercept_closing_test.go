@@ -90,3 +90,15 @@ os._exit(0)`)
 		t.Fatal("the request never arrived")
 	}
 }
+
+func TestServerSeesAnInterceptedClientClose(t *testing.T) {
+	lab.HandleHTTP(t, "api.site.test", func(w http.ResponseWriter, r *http.Request) {
+		<-r.Context().Done()
+		fmt.Fprint(w, "the client has finished")
+	})
+	for _, port := range []string{"80", "443"} {
+		box.New(t).Py(anyRequest, pyConnect+`s.sendall(b"GET /poll HTTP/1.1\r\nHost: api.site.test\r\n\r\n")
+socket.socket.shutdown(s, socket.SHUT_WR)
+print(s.makefile("rb").read().endswith(b"the client has finished"))`, port).Prints("True\n").Silent()
+	}
+}

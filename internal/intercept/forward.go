@@ -50,6 +50,10 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer s.requests.give()
+	if err := s.recorder.Ready(); err != nil { // the event comes only with the response
+		answer(w, r, http.StatusBadGateway, err.Error())
+		return
+	}
 	s.warnOfChanges(r)
 	d := &delivery{session: s, settle: settle, written: newLatch()}
 	d.forward(w, r, event)

@@ -130,7 +130,13 @@ func (c *metered) Write(p []byte) (int, error) {
 	return n, err
 }
 
+// CloseWrite passes on the half-close of an intercepted client.
+func (c *metered) CloseWrite() error { return c.far.closeWrite() }
+
 func (c *metered) Close() error {
+	if c.flow.relay.isClosing() {
+		c.far.flush(forever) // until the drain gives up, and says so
+	}
 	c.disarm()
 	c.flow.forget(c.far)
 	return c.Conn.Close()

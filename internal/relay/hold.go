@@ -163,7 +163,7 @@ func (h *hold) end() (holdState, packet.SYN) {
 func (h *hold) giveUp() {
 	switch before, _ := h.end(); before {
 	case dialing:
-		h.flow.relay.unreachable(h.flow.destination(), errNoAnswer, true)
+		h.flow.unreachable(errNoAnswer, true)
 		fallthrough
 	case released:
 		h.flow.cut("the command stopped waiting for the connection")

@@ -117,7 +117,7 @@ func (f *flow) connectOut(held bool) (*end, error) {
 	if err == nil {
 		f.relay.answered(f.destination())
 	} else if f.ctx.Err() == nil {
-		f.relay.unreachable(f.destination(), err, held)
+		f.unreachable(err, held)
 		f.cut("could not be reached: " + err.Error())
 	}
 	return far, err

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -12,12 +13,16 @@ const maxHints = 5
 
 // unreachable tells people of an allowed destination that did not answer. If the client gets the same
 // error as it would outside, that is only a hint: it may be waiting for a port, or have another address to try.
-func (r *Relay) unreachable(dest string, err error, clientLearns bool) {
+func (f *flow) unreachable(err error, clientLearns bool) {
+	r, dest := f.relay, f.destination()
 	text := fmt.Sprintf("%s is allowed, but could not be reached: %v", dest, cause(err))
-	if r.opts.Proxy == nil && proxyVariable(os.Getenv) != "" {
+	skipsProxy := r.opts.Proxy == nil && proxyVariable(os.Getenv) != "" && !f.dst.Addr().IsLoopback()
+	if skipsProxy {
 		text += "; HTTPS_PROXY is set, so you may need --proxy env"
 	}
-	if !clientLearns || r.opts.Proxy != nil || expired(err) { // after dialTimeout, a hang needs explaining
+	// A client cannot know of a proxy. And after dialTimeout, its hang needs explaining.
+	aboutProxy := (skipsProxy || r.opts.Proxy != nil && !f.dst.Addr().IsLoopback()) && !errors.Is(err, errNoAnswer)
+	if !clientLearns || aboutProxy || expired(err) {
 		r.opts.Recorder.Notice("unreachable "+dest, text)
 		return
 	}
