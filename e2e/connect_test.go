@@ -60,6 +60,14 @@ func TestConnectGivesTheFarSidesAnswer(t *testing.T) {
 	})
 }
 
+// listenersAt has what opens port 7003 on the far side, and on the host's loopback.
+func listenersAt(t *testing.T) map[string]func() net.Listener {
+	return map[string]func() net.Listener{
+		lab.Spare:   func() net.Listener { return lab.Listen(t, lab.Spare+":7003") },
+		"127.0.0.1": func() net.Listener { l, _ := net.Listen("tcp", "127.0.0.1:7003"); return l },
+	}
+}
+
 func TestWaitingForAPortWaits(t *testing.T) {
 	const wait = `import socket, sys
 def is_open():
@@ -67,10 +75,7 @@ def is_open():
 for _ in range(3):
     print(is_open(), flush=True)
     sys.stdin.readline()`
-	for host, listen := range map[string]func() net.Listener{
-		lab.Spare:   func() net.Listener { return lab.Listen(t, lab.Spare+":7003") },
-		"127.0.0.1": func() net.Listener { l, _ := net.Listen("tcp", "127.0.0.1:7003"); return l },
-	} {
+	for host, listen := range listenersAt(t) {
 		p := box.New(t).StartPy("--allow "+host+":7003", wait, host)
 		p.WaitFor("False\n")
 		server := listen()
@@ -78,6 +83,26 @@ for _ in range(3):
 		p.WaitFor("False\nTrue\n")
 		_ = server.Close()
 		p.Finish().Prints("False\nTrue\nFalse\n").Silent()
+	}
+}
+
+func TestPortThatClosesAfterABurstIsRefusedAgain(t *testing.T) {
+	const code = `import socket, sys
+def is_open():
+    with socket.socket() as s: return s.connect_ex((sys.argv[1], 7003)) == 0
+print(all(is_open() for _ in range(200)), flush=True)
+print(next(True for _ in range(100000) if not is_open()), any(is_open() for _ in range(50)))`
+	for host, listen := range listenersAt(t) {
+		server := listen()
+		go func() {
+			for c, err := server.Accept(); err == nil; c, err = server.Accept() {
+				_ = c.Close()
+			}
+		}()
+		p := box.New(t).StartPy("--allow "+host+":7003", code, host)
+		p.WaitFor("True\n")
+		_ = server.Close()
+		p.Wait().Prints("True\nTrue False\n")
 	}
 }
 

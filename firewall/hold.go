@@ -27,6 +27,20 @@ func released() clause {
 	return compare(meta(expr.MetaKeyMARK), expr.CmpOpEq, native32(ReleaseMark)...)
 }
 
+// skipping returns the chain that gives the SYNs to some destinations a verdict before they can be held.
+func skipping(destinations []netip.AddrPort, verdict clause) *chain {
+	skip := plainChain(chainSkip)
+	for _, dst := range destinations {
+		skip.add(portIs(unix.IPPROTO_TCP, dst.Port()), destinationIs(dst.Addr()), verdict)
+	}
+	return skip
+}
+
+// SkipHold replaces the destinations whose SYNs are diverted at once, if they are admitted.
+func (f *Firewall) SkipHold(destinations []netip.AddrPort) error {
+	return f.conn.replaceRules(f.table, skipping(destinations, goTo(chainDivert)))
+}
+
 // A LoopbackHold holds the SYNs to some ports of a namespace's own addresses.
 type LoopbackHold struct {
 	conn  *conn
@@ -43,8 +57,9 @@ func NewLoopbackHold() (*LoopbackHold, error) {
 	h := &LoopbackHold{conn: c, table: inetTable(tableName + "_hold")}
 	entry := preroutingChain(chainEntry, nftables.ChainPriorityFilter, nftables.ChainPolicyAccept)
 	entry.add(released(), accept())
+	entry.add(arrivedOn(expr.CmpOpEq, loopbackIndex), isSYN(), jump(chainSkip))
 	entry.add(arrivedOn(expr.CmpOpEq, loopbackIndex), isSYN(), goTo(chainHold))
-	if err := c.addChains(appendTable(nil, h.table, 0), h.table, plainChain(chainHold), entry); err != nil {
+	if err := c.addChains(appendTable(nil, h.table, 0), h.table, plainChain(chainHold), plainChain(chainSkip), entry); err != nil {
 		_ = c.CloseLasting()
 		return nil, fmt.Errorf("install the nftables rules for the sandbox's loopback: %w", err)
 	}
@@ -65,4 +80,9 @@ func (h *LoopbackHold) Set(ports []netip.AddrPort) error {
 		return fmt.Errorf("load the sandbox's relayed loopback ports: %w", err)
 	}
 	return nil
+}
+
+// Skip replaces the destinations that are not held although Set has them.
+func (h *LoopbackHold) Skip(destinations []netip.AddrPort) error {
+	return h.conn.replaceRules(h.table, skipping(destinations, accept()))
 }

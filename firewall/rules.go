@@ -12,11 +12,12 @@ import (
 // The gateway's chains. Every packet enters at chainEntry, whose policy is drop.
 const (
 	chainEntry  = "entry"
-	chainJudge  = "judge" // consults the table of destinations; the only chain that ever changes
+	chainJudge  = "judge" // consults the table of destinations
 	chainAdmit  = "admit"
 	chainRefuse = "refuse"
 	chainDivert = "divert"
 	chainHold   = "hold"
+	chainSkip   = "skip" // has the destinations that are spared the hold
 )
 
 // chains returns the gateway's rule set, with nothing admitted yet (promise 1).
@@ -65,6 +66,7 @@ func (c Config) chains() []*chain {
 		entry.add(tcpFlag(tcpSYN, 0), goTo(chainDivert))
 		if c.Hold {
 			entry.add(arrivedOn(expr.CmpOpEq, loopbackIndex), released(), goTo(chainDivert))
+			admit.add(isSYN(), jump(chainSkip))
 			admit.add(isSYN(), logTo(Held), drop())
 		}
 		entry.add(jump(chainJudge))
@@ -74,7 +76,7 @@ func (c Config) chains() []*chain {
 			divert.add(divertTo(netip.AddrPortFrom(addr, RelayPort)), accept())
 		}
 		divert.add(drop()) // the relay has closed
-		chains = slices.Insert(chains, 0, divert)
+		chains = slices.Insert(chains, 0, divert, plainChain(chainSkip))
 	}
 	entry.add(goTo(chainRefuse))
 	return chains

@@ -218,6 +218,12 @@ func (c *Client) HoldInside(ports []netip.AddrPort) error {
 	return err
 }
 
+// SkipHold replaces the destinations whose SYNs are not held, in either namespace.
+func (c *Client) SkipHold(destinations []netip.AddrPort) error {
+	_, err := c.call(request{Op: opSkipHold, Ports: destinations})
+	return err
+}
+
 // Flow returns a socket that is bound to dst and connected to client, for a datagram that came
 // to one of Sockets.Relay.
 func (c *Client) Flow(dst, client netip.AddrPort) (*net.UDPConn, error) {

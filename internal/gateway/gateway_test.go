@@ -149,6 +149,16 @@ func TestFlowOutsideTheSetsNeverReachesTheRelay(t *testing.T) {
 	r.expect(true, open...) // and each is the first thing in its socket's queue
 }
 
+func TestSkippingTheHoldAdmitsNothing(t *testing.T) {
+	r := newRig(t)
+	const dst = "203.0.113.10:443"
+	must(t, r.client.SkipHold([]netip.AddrPort{netip.MustParseAddrPort(dst)}))
+	r.expect(false, "tcp "+dst)
+	must(t, r.client.Admit([]firewall.Entry{entry("203.0.113.10", policy.Ports{TCP: ports(443, 443)})}))
+	r.sockets.Tap.Close() // nothing can release a SYN now
+	r.expect(true, "tcp "+dst)
+}
+
 func TestGatewayItselfCannotBeDialled(t *testing.T) {
 	r := newRig(t)
 	must(t, r.client.Replace(everything(), nil))

@@ -80,6 +80,7 @@ const (
 	opListen                             // Proto, Local: a listener inside the sandbox
 	opTapInside                          // a Tap on the sandbox's own namespace
 	opHoldInside                         // Ports: the listeners inside whose SYNs go to that Tap
+	opSkipHold                           // Ports: the destinations whose SYNs go to no Tap
 	opFlow                               // Local, Remote, Inside: the socket of one UDP flow
 	opSocket                             // Local's family: an unconnected TCP socket inside the sandbox
 	opUplink                             // Addrs: configure the link to the host

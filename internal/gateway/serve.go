@@ -90,6 +90,12 @@ func (s *server) handle(req request) error {
 		return s.tapInside()
 	case opHoldInside:
 		return s.inside.Set(req.Ports)
+	case opSkipHold:
+		err := s.firewall.SkipHold(req.Ports)
+		if s.inside != nil {
+			err = errors.Join(err, s.inside.Skip(req.Ports))
+		}
+		return err
 	case opFlow:
 		flow := socket{proto: policy.UDP, local: req.Local, remote: req.Remote, transparent: !req.Inside}
 		if req.Inside {

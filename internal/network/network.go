@@ -97,6 +97,9 @@ func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
 // newRelay returns what tells the names that an upstream proxy handles, if there is one.
 func (n *Network) newRelay(cfg *policy.Config) (viaProxy func(policy.Name) bool, err error) {
 	opts := relay.Options{Gate: n.gate, Recorder: n.opts.Recorder, MaxUpload: int64(cfg.MaxUpload)}
+	opts.SkipHold = func(busy []netip.AddrPort) {
+		_ = n.client.SkipHold(busy) // it fails once init is gone; and the list decides nothing about what may pass
+	}
 	if opts.Proxy, err = relay.ParseProxy(cfg.Proxy, os.Getenv); err != nil {
 		return nil, err
 	} else if opts.Proxy != nil {

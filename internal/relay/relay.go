@@ -3,7 +3,7 @@
 // names that the client presents (promise 4), and otherwise stays out of the
 // way (promise 7).
 //
-//	hold.go    keeps a connect waiting for the far side's answer
+//	hold.go    keeps a connect waiting for the far side's answer; busy.go says when not to
 //	tcp.go     accepts a flow, and publishes ports
 //	judge.go   decides on the flow and each name on it; recheck.go again after a reload
 //	dial.go    reaches the far side, through proxy.go if there is a proxy
@@ -14,6 +14,7 @@ package relay
 
 import (
 	"maps"
+	"net/netip"
 	"os"
 	"slices"
 	"sync"
@@ -44,6 +45,8 @@ type Options struct {
 	MaxUpload int64       // 0: no budget
 	Proxy     *Proxy      // nil: connect directly
 	Intercept Interceptor // nil: none
+	// SkipHold, if set, replaces the destinations whose SYNs the firewall lets through without a call to Hold.
+	SkipHold func([]netip.AddrPort)
 }
 
 // A Relay serves the flows of one run.
@@ -51,6 +54,7 @@ type Relay struct {
 	opts    Options
 	buffers *pool[buffer]
 	pipes   *pool[pipe]
+	busy    *busyDestinations
 
 	held          atomic.Int64
 	uploaded      atomic.Int64 // offered, so it passes the budget when that is overdrawn
@@ -83,6 +87,7 @@ func New(opts Options) *Relay {
 		opts:    opts,
 		buffers: newBufferPool(),
 		pipes:   newPipePool(),
+		busy:    newBusyDestinations(opts.SkipHold),
 		flows:   map[*flow]struct{}{},
 		holds:   map[route]*hold{},
 		hints:   map[string]string{},

@@ -84,7 +84,7 @@ func (r *Relay) accept(l *net.TCPListener, published bool, serve func(*flow, *en
 	}
 }
 
-// relayUnheld serves a connection that no hold waits for, such as one that was accepted very late.
+// relayUnheld serves a connection that no hold waits for, such as one to a busy destination.
 // Its client learns of a failure by a reset.
 func (f *flow) relayUnheld(client *end) {
 	defer f.announceSoon()()
@@ -116,7 +116,9 @@ func (f *flow) connectOut(held bool) (*end, error) {
 	far, err := f.dial(f.ctx, f.verdict)
 	if err == nil {
 		f.relay.answered(f.destination())
+		f.relay.busy.accepted(f.dst)
 	} else if f.ctx.Err() == nil {
+		f.relay.busy.failed(f.dst)
 		f.unreachable(err, held)
 		f.cut("could not be reached: " + err.Error())
 	}
