@@ -94,6 +94,22 @@ print(theirs.recv(99))`)
 	b.Outside("python3 caller.py " + box.Binary()).Prints("one\ntwo\nb'three\\n'\n")
 }
 
+func TestInputThatEndsInAResetIsAnError(t *testing.T) {
+	b := box.New(t)
+	b.Write("caller.py", `import socket, struct, subprocess, sys
+server = socket.create_server(('127.0.0.1', 0))
+client = socket.create_connection(server.getsockname())
+run = subprocess.Popen([sys.argv[1], '--', 'cat'], stdin=server.accept()[0], stdout=subprocess.PIPE)
+client.send(b'half\n')
+run.stdout.readline()
+if sys.argv[2] == 'reset': client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))
+client.close()
+for unconnected in socket.socket(), socket.socket(socket.AF_UNIX): subprocess.run([sys.argv[1], '--', 'cat'], stdin=unconnected, check=True)
+sys.exit(run.wait())`)
+	b.RunCmd(b.Command("python3", "caller.py", box.Binary(), "reset")).Exits(125).Says("input was cut short", "connection reset")
+	b.RunCmd(b.Command("python3", "caller.py", box.Binary(), "close")).Exits(0).Silent()
+}
+
 func TestParallelRunsKeepWritesWhole(t *testing.T) {
 	b := scriptBox(t)
 	// A record has no newline, so that only the ends of the writes can keep it whole.

@@ -120,6 +120,8 @@ func process() []mutation {
 		{"descriptors", "e2e TestOnlyTheStandardDescriptorsPass/user", skip("unix.SYS_CLOSE_RANGE")},
 		{"streams: input that was read twice", "e2e TestInputThatIsReadTwiceIsAnError",
 			replace("exec/internal/stdio/input.go", "cmp.Or(in.copy(), errShared)", "cmp.Or(in.copy())")},
+		{"streams: input that ended in a reset", "e2e TestInputThatEndsInAResetIsAnError",
+			replace("exec/internal/stdio/input.go", "errors.Is(err, unix.ENOTCONN)", "errors.Is(err, err)")},
 		{"streams: dropped output", "e2e TestDroppedOutputIsNoSuccess", never("exec/run.go", "exit.Abandoned && exit.Code == 0")},
 		{"signals: a key that the command read signals nobody outside", "e2e TestTypedInterruptStopsTheCallingScript",
 			replace("exec/internal/stdio/console.go", " && c.commandTakesSignalKeys()", "")},

@@ -91,8 +91,11 @@ func (in *input) lend() error {
 				patience = firstLook
 			}
 		case again(err) || len(in.lent) > 0: // a lasting error comes again
+		case in.mode.Type() == fs.ModeSocket && (errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.EINVAL)):
+			return nil // a socket that listens, or was never connected, has no input
 		case in.mode.Type() == fs.ModeSocket:
-			return nil // a socket may end in an error
+			// A pipe cannot pass on a reset, so the command takes a part of its input for the whole.
+			return err
 		default:
 			// A container's filter may refuse tee, and some of the kernel's files have no offset.
 			return errCannotLend
