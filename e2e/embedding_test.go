@@ -114,3 +114,30 @@ func TestEmbeddingProgram(t *testing.T) {
 	b.RunCmd(b.With("CAP=1").Command(app, ping...)).Prints("").Says("GOMEMLIMIT")
 	b.RunCmd(b.With("TIMEOUT=-1s").Command(app, "true")).Exits(1).Says("negative")
 }
+
+// restless changes the arguments as it is initialised, and in init waits for a file.
+const restless = `package settings
+
+import (
+	"os"
+	"time"
+)
+
+func init() {
+	os.Args[0] = "renamed"
+	for os.Getpid() == 1 {
+		if _, err := os.Stat("READY"); err == nil {
+			break
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+`
+
+func TestInitialiserThatWaitsAndChangesTheArguments(t *testing.T) {
+	b := box.New(t)
+	app := buildApplication(t, b, strings.Replace(restless, "READY", b.Path("ready"), 1))
+	// The file is made only once the wait has been explained.
+	script := `{ ` + app + ` echo ran 2>&1 >&3 | { head -n 1 >&2; touch ready; }; } 3>&1`
+	b.RunCmd(b.Command("sh", "-c", script)).Prints("ran\n").Says("has not taken over", "initialiser")
+}

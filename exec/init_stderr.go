@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,7 +17,13 @@ const (
 	maxInitStderr = 1 << 20
 	// maxQuoted is how much of it an error quotes.
 	maxQuoted = 1000
+	// takeOverPatience is far longer than init takes to start, even on a busy host.
+	takeOverPatience = 10 * time.Second
 )
+
+// initialiserAdvice is for an embedding program whose initialisers cannot work in init.
+const initialiserAdvice = "init has no environment, no arguments and no network, so if a package's initialiser needs those, " +
+	`move that work to main, or add import _ "github.com/egressbox/egressbox/sandbox" to that package`
 
 // newInitStderr returns a file in memory. With the caller's own stderr, init would
 // keep whoever reads that from seeing its end.
@@ -53,8 +60,18 @@ func (p *Process) explainEarlyEnd(cause error) error {
 	if tookOver || !p.initStatus.Exited() {
 		return fmt.Errorf("the sandbox's init ended during set-up: %w", cause)
 	}
-	return fmt.Errorf("the sandbox's init is this program started again, and it exited with status %d before package sandbox could take over, saying %.*q; "+
-		"init has no environment and no arguments, so if a package's initialiser needs those, move that work to main, "+
-		`or add import _ "github.com/egressbox/egressbox/sandbox" to that package`,
-		p.initStatus.ExitStatus(), maxQuoted, strings.TrimSpace(said))
+	return fmt.Errorf("the sandbox's init is this program started again, and it exited with status %d before package sandbox could take over, saying %.*q; %s",
+		p.initStatus.ExitStatus(), maxQuoted, strings.TrimSpace(said), initialiserAdvice)
+}
+
+// warnIfInitialising explains a start that hangs in an initialiser, such as one that
+// waits for a database. It ends nothing, since the initialiser may only be slow.
+func (p *Process) warnIfInitialising(warn func(string)) {
+	if <-p.spawned; p.spawnErr != nil || warn == nil {
+		return
+	}
+	if _, _, tookOver := p.readInitStderr(); !tookOver {
+		warn(fmt.Sprintf("the sandbox's init is this program started again, and after %v package sandbox has not taken over; %s",
+			takeOverPatience, initialiserAdvice))
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -50,6 +51,7 @@ type Process struct {
 	spawnErr        error
 	initStderr      *os.File
 	initStatus      unix.WaitStatus // set once reaped is closed
+	slowStart       *time.Timer     // set by Prepare
 
 	warn    func(string)
 	watch   layout.Watch
@@ -125,6 +127,7 @@ func (p *Process) Printing(print func()) { p.streams.Console.Printing(print) }
 
 // Prepare plans the root and has init build it.
 func (p *Process) Prepare(spec Spec) error {
+	p.slowStart = time.AfterFunc(takeOverPatience, func() { p.warnIfInitialising(spec.Warn) })
 	setup := pid1.Setup{
 		Joins: len(p.limits.JoinFiles()), Streams: p.streams.Kinds,
 		UID: p.identity.UID, GID: p.identity.GID, Rlimits: p.limits.Rlimits(),

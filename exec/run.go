@@ -193,6 +193,9 @@ func (p *Process) Kill() {
 
 // Close ends the sandbox and releases it. If Start was called, Wait must have returned.
 func (p *Process) Close() error {
+	if p.slowStart != nil {
+		p.slowStart.Stop()
+	}
 	p.killInit()
 	if p.streams != nil {
 		p.streams.Close()

@@ -14,8 +14,8 @@
 // The sandbox's init is the calling program, started again. It takes over during
 // package initialisation, so the program's main needs no change. Go may run the
 // initialisers of other packages first: outside the sandbox's root, with no
-// environment and no arguments. To keep a package's initialisers from running there,
-// have it import this one, if only as _. Those of package main never do.
+// environment, no arguments and no network. To keep a package's initialisers from
+// running there, have it import this one, if only as _. Those of package main never do.
 //
 // Under sudo, New makes the whole process act as the invoker.
 package sandbox

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 	"unsafe"
 
@@ -37,12 +38,20 @@ type process struct {
 
 // Main runs init and exits, if that is what this process was started as.
 func Main() {
-	if len(os.Args) != 2 || os.Args[0] != Name || os.Getpid() != 1 {
+	if os.Getpid() != 1 {
+		return
+	}
+	args := os.Args
+	// An initialiser of the embedding program may have changed os.Args. That program's main must not run here.
+	if original, err := os.ReadFile("/proc/self/cmdline"); err == nil {
+		args = strings.Split(strings.TrimSuffix(string(original), "\x00"), "\x00")
+	}
+	if len(args) != 2 || args[0] != Name {
 		return
 	}
 	_, _ = unix.Write(unix.Stderr, []byte(Greeting))
 	p := &process{control: wire.New(os.NewFile(controlFD, "control"))}
-	exit, err := p.run()
+	exit, err := p.run(args[1])
 	if p.control.Send(Report{Exit: exit, Err: wire.NewError(err)}) != nil || err != nil {
 		os.Exit(1)
 	}
@@ -50,12 +59,12 @@ func Main() {
 	select {}
 }
 
-func (p *process) run() (*Exit, error) {
+func (p *process) run(netMode string) (*Exit, error) {
 	// The command has init's uid. This keeps it out of init's memory and descriptors.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return nil, fmt.Errorf("make init undumpable: %w", err)
 	}
-	mode, err := strconv.Atoi(os.Args[1])
+	mode, err := strconv.Atoi(netMode)
 	if err != nil {
 		return nil, err
 	}
