@@ -81,10 +81,8 @@ func explain(dest string, e *Event) string {
 }
 
 func (n *notices) notice(key, text string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if !n.quiet && n.mayTell("notice "+clip(key, maxName), 1) {
-		n.send(clip(text, 2*maxText))
+	if !n.quiet {
+		n.warnOnce(key, text)
 	}
 }
 
@@ -92,6 +90,14 @@ func (n *notices) warn(text string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.send(clip(text, 2*maxText))
+}
+
+func (n *notices) warnOnce(key, text string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.mayTell("notice "+clip(key, maxName), 1) {
+		n.send(clip(text, 2*maxText))
+	}
 }
 
 // loss is told even in a quiet run, whose result it changes.

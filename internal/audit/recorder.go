@@ -110,6 +110,9 @@ func (r *Recorder) Notice(key, text string) { r.notices.notice(key, text) }
 // a flood of refusals holds that back, so the caller must bound its calls.
 func (r *Recorder) Warn(text string) { r.notices.warn(text) }
 
+// WarnOnce is a Notice that Quiet does not hold back, for a warning that the command can cause at will.
+func (r *Recorder) WarnOnce(key, text string) { r.notices.warnOnce(key, text) }
+
 // Blocked lists the first maxDestinations refused destinations, in order and escaped.
 func (r *Recorder) Blocked() []string { return r.notices.destinations() }
 

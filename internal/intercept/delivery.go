@@ -144,7 +144,7 @@ func (d *delivery) finishOrphan(ctx context.Context) {
 		}
 	}
 	if ctx.Err() == nil {
-		d.recorder.Notice("orphan "+d.authority, fmt.Sprintf(
+		d.recorder.WarnOnce("orphan "+d.authority, fmt.Sprintf(
 			"%s had not taken a whole request %v after its client closed the connection; the rest is dropped", d.authority, orphanTimeout))
 	}
 }

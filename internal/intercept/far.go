@@ -6,7 +6,11 @@ import (
 	"net"
 	"net/http"
 	"sync/atomic"
+	"time"
 )
+
+// lastWordsGrace is how long a failed write waits for the response that came ahead of the failure to be read.
+const lastWordsGrace = 2 * time.Second
 
 // newTransport returns the flow's client for the far side. It offers HTTP/2 only if the command speaks it.
 func (s *session) newTransport(offerHTTP2 bool) *http.Transport {
@@ -37,7 +41,7 @@ func (s *session) dial(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, dialError{err}
 	}
-	return &farConn{Conn: tcp, tcp: tcp}, nil
+	return &farConn{Conn: tcp, tcp: tcp, closed: newLatch()}, nil
 }
 
 func (s *session) dialTLS(ctx context.Context, offer []string) (net.Conn, error) {
@@ -55,7 +59,7 @@ func (s *session) dialTLS(ctx context.Context, offer []string) (net.Conn, error)
 	if secured.ConnectionState().NegotiatedProtocol == "h2" {
 		return secured, nil // net/http speaks HTTP/2 only on this very type
 	}
-	return &farConn{Conn: secured, tcp: tcp}, nil
+	return &farConn{Conn: secured, tcp: tcp, closed: newLatch()}, nil
 }
 
 // A farConn is an HTTP/1 connection to the far side.
@@ -63,14 +67,28 @@ type farConn struct {
 	net.Conn
 	tcp        net.Conn               // beneath any TLS
 	afterWrite atomic.Pointer[func()] // called once, if the next write succeeds
+	closed     latch
 }
 
+// Write holds back its error. A server may refuse an upload with a 413 and hang up, and
+// net/http would report the failed write in place of that response.
 func (c *farConn) Write(p []byte) (int, error) {
 	n, err := c.Conn.Write(p)
 	if after := c.afterWrite.Swap(nil); after != nil && err == nil {
 		(*after)()
 	}
+	if err != nil {
+		select {
+		case <-c.closed.Done(): // net/http has read the response, or found that there is none
+		case <-time.After(lastWordsGrace):
+		}
+	}
 	return n, err
+}
+
+func (c *farConn) Close() error {
+	c.closed.set()
+	return c.Conn.Close()
 }
 
 func (c *farConn) CloseWrite() error { return closeWrite(c.Conn) }

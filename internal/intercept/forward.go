@@ -94,6 +94,9 @@ func (d *delivery) forward(w http.ResponseWriter, r *http.Request, event audit.E
 		if !abandoned || unmaskable(err) != "" {
 			d.recorder.Notice("request "+d.authority+" "+unmaskable(err), text)
 		}
+		if event.Status == 0 && unmaskable(err) == "" {
+			d.Unanswered()
+		}
 		if event.Status == 0 || unmaskable(err) != "" {
 			event.Status, event.Reason = http.StatusBadGateway, d.describe(err)
 			d.recorder.Record(event)

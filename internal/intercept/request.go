@@ -145,7 +145,7 @@ func (s *session) rewrite(r *httputil.ProxyRequest) {
 
 // warnOfChanges tells the user where the far side will not get what the client means it to.
 func (s *session) warnOfChanges(r *http.Request) {
-	warn := func(key, text string) { s.recorder.Notice(key+" "+s.authority, "a request to "+s.authority+" "+text) }
+	warn := func(key, text string) { s.recorder.WarnOnce(key+" "+s.authority, "a request to "+s.authority+" "+text) }
 	// An offer of h2c is routine, and its client carries on in HTTP/1.1.
 	if upgrade := r.Header.Get("Upgrade"); upgrade != "" && upgrade != "h2c" && !isWebSocket(r) {
 		warn("upgrade", "is sent without its Upgrade header: on a host with HTTP rules or a secret, only WebSocket can pass")

@@ -65,7 +65,7 @@ func newRig(t *testing.T, secret bool, rules ...string) *rig {
 				r.open.Add(1)
 				defer r.open.Add(-1)
 				_ = r.Serve(t.Context(), relay.Intercepted{Client: c, Host: site, Dst: dst, TLS: true, Afford: func() error { return nil }, Sent: func() { r.sent.Store(true) },
-					Dial: func(context.Context) (net.Conn, error) { return net.Dial("tcp", dst.String()) }})
+					Unanswered: func() {}, Dial: func(context.Context) (net.Conn, error) { return net.Dial("tcp", dst.String()) }})
 			})
 		}
 	})

@@ -123,6 +123,7 @@ func (f *flow) backlog(reading bool) backlog {
 	}
 	for far := range f.farEnds {
 		queue := far.sendQueue()
+		f.noteStranded(queue)
 		b.progress += queue.acked
 		if !queue.failed {
 			b.bytes += queue.unsent

@@ -30,6 +30,7 @@ type flow struct {
 	name      atomic.Pointer[policy.Name] // verdict's, for those who may run beside admit
 	up, down  atomic.Int64
 	held      atomic.Int64 // this flow's share of Relay.held
+	stranded  atomic.Int64 // see noteStranded
 	garbled   atomic.Bool  // refused because its names could not be told
 	lost      atomic.Bool  // lose has been called
 	announced atomic.Bool  // the connect event is out; set under announcing

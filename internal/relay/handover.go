@@ -31,6 +31,8 @@ type Intercepted struct {
 	// Sent is called, perhaps more than once, when the client has finished sending and each
 	// of its requests has been written to the far side or refused. Responses may still be due.
 	Sent func()
+	// Unanswered is called when a request has failed without a response.
+	Unanswered func()
 }
 
 // A handover stops the pump at a name whose requests must be read.
@@ -72,13 +74,20 @@ func (s *stream) handOver(h *handover) {
 	}
 	err := s.relay.opts.Intercept.Serve(s.ctx, Intercepted{
 		Client: &replayed{Conn: s.inside.tcp, first: s.check.Refused()},
-		Host:   h.host, Dst: s.dst, TLS: h.tls, Dial: dial, Afford: s.afford, Sent: s.markSent,
+		Host:   h.host, Dst: s.dst, TLS: h.tls, Dial: dial, Afford: s.afford, Sent: s.markSent, Unanswered: s.noteUnanswered,
 	})
 	if err != nil {
 		s.refuse(&refusal{reason: err.Error()})
 	}
 	if unused := spare.Swap(nil); unused != nil {
 		unused.tcp.Close()
+	}
+}
+
+// noteUnanswered is noteLoss for an intercepted flow. A client that is still there gets a 502.
+func (s *stream) noteUnanswered() {
+	if left := s.stranded.Swap(0); left > absorbed && (s.relay.isClosing() || s.inside.peerFinished()) {
+		s.lose(left, farSideLeft)
 	}
 }
 
@@ -137,9 +146,17 @@ func (c *metered) Close() error {
 	if c.flow.relay.isClosing() {
 		c.far.flush(forever) // until the drain gives up, and says so
 	}
+	c.flow.noteStranded(c.far.sendQueue())
 	c.disarm()
 	c.flow.forget(c.far)
 	return c.Conn.Close()
+}
+
+// noteStranded remembers what a failed connection had yet to send, which cannot be asked once it is closed.
+func (f *flow) noteStranded(queue sendQueue) {
+	if queue.failed {
+		f.stranded.Store(queue.unsent)
+	}
 }
 
 // forget takes a connection that is done with out of farEnds.

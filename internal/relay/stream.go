@@ -25,6 +25,8 @@ const (
 	// absorbed is how much a socket outside takes from a writer whatever becomes of it. To lose
 	// less, such as a goodbye to a server that has gone, is no difference from running outside.
 	absorbed = 64 << 10
+
+	farSideLeft = "the far side ended the connection before it had taken them"
 )
 
 // A stream joins the two ends of a TCP flow. Each end learns how the other
@@ -152,7 +154,7 @@ func (s *stream) noteLoss(resetting bool) {
 	// While the command runs, it is its own business to abort an upload, or to see a visitor leave.
 	switch ended := s.relay.isClosing(); {
 	case queue.failed && (ended || !s.published):
-		s.lose(left, "the far side ended the connection before it had taken them")
+		s.lose(left, farSideLeft)
 	case resetting && ended:
 		s.lose(left, fmt.Sprintf("the command's end of the connection was reset, and the far side took nothing for %v", resetGrace))
 	}
