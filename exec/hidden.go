@@ -28,7 +28,7 @@ const maxStandInHashed = 1 << 20
 // A HiddenUse is what a command did that involved hidden files, as lines for the user.
 type HiddenUse struct {
 	// Warnings tell of stand-ins that were read or written, of files that the host uncovered, and of
-	// changes to hidden files in git's index.
+	// changes to hidden files in git's index and commits.
 	Warnings []string
 	// Spoiled is set if an index now holds a stand-in's content as if it were the file's.
 	Spoiled bool
@@ -72,26 +72,29 @@ func (p *Process) HiddenUse() (use HiddenUse) {
 			"the host replaced the hidden %s during the run, and from then on the command could read it", nameSome(replaced)))
 	}
 	for _, index := range p.hidden.indexes {
-		p.hidden.compare(index, private, &use)
+		if index.Hash == 0 {
+			config, _ := gitindex.ReadText(int(private.Fd()), index.GitDir+"/config") // without it, git too assumes SHA-1
+			index.Hash = gitindex.HashOf(config)
+		}
+		told := p.hidden.compare(index, private, &use)
+		if warning := checkCommits(index, private, told); warning != "" {
+			use.Warnings = append(use.Warnings, warning)
+		}
 	}
 	return use
 }
 
-// compare looks for hidden files whose entries in an index are no longer what they were.
-func (h hidden) compare(before layout.Index, private *os.File, use *HiddenUse) {
+// compare looks for hidden files whose entries in an index are no longer what they were, and returns their names.
+func (h hidden) compare(before layout.Index, private *os.File, use *HiddenUse) (told []string) {
 	dir, hash := int(private.Fd()), before.Hash // an absolute GitDir is not taken from dir
-	if hash == 0 {
-		config, _ := gitindex.ReadText(dir, before.GitDir+"/config") // without it, git too assumes SHA-1
-		hash = gitindex.HashOf(config)
-	}
 	after, err := gitindex.ReadIn(dir, before.GitDir, hash, before.Wanted)
 	if errors.Is(err, fs.ErrNotExist) { // there is none, or the overlay has left the host's as it was
-		return
+		return nil
 	}
 	if err := cmp.Or(before.Err, err); err != nil {
 		use.Warnings = append(use.Warnings, fmt.Sprintf(
 			"git's index in %s cannot be checked for changes to hidden files (%v); look at them before you push", before.Top, err))
-		return
+		return nil
 	}
 	changed := map[string][]string{}
 	for name := range before.Entries {
@@ -108,7 +111,7 @@ func (h hidden) compare(before layout.Index, private *os.File, use *HiddenUse) {
 		old.Size = entry.Size // git may have only looked at the file again
 		switch {
 		case old == entry:
-		case !tracked && slices.ContainsFunc(before.Shown, func(grant string) bool { return hostfs.Within(name, grant) }):
+		case !tracked && isShown(before, name):
 		case holdsStandIn(entry, hash, dir, standIns[filepath.Join(before.Top, name)]):
 			changed["put a blank stand-in for"], use.Spoiled = append(changed["put a blank stand-in for"], name), true
 		case tracked:
@@ -120,7 +123,14 @@ func (h hidden) compare(before layout.Index, private *os.File, use *HiddenUse) {
 	for _, verb := range slices.Sorted(maps.Keys(changed)) {
 		use.Warnings = append(use.Warnings, fmt.Sprintf("in git's index in %s, the command %s the hidden %s; check its commits before you push",
 			before.Top, verb, nameSome(changed[verb])))
+		told = append(told, changed[verb]...)
 	}
+	return told
+}
+
+// isShown reports whether a name lies in a grant under a hidden directory.
+func isShown(index layout.Index, name string) bool {
+	return slices.ContainsFunc(index.Shown, func(grant string) bool { return hostfs.Within(name, grant) })
 }
 
 // holdsStandIn reports whether entry has the content of the stand-in of this name, which may be empty.

@@ -15,6 +15,9 @@ import (
 // maxTextSize is far more than any of git's settings files holds.
 const maxTextSize = 256 << 10
 
+// ErrNotRegular is Open's error for a directory, a device or the like.
+var ErrNotRegular = errors.New("it is not a regular file")
+
 // Open opens a regular file. It follows no symlink, and neither waits for a FIFO nor wakes a device.
 func Open(dir int, path string) (*os.File, error) {
 	fd, err := hostfs.OpenAt(dir, path, unix.O_PATH, 0)
@@ -26,7 +29,7 @@ func Open(dir int, path string) (*os.File, error) {
 		return nil, err
 	}
 	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil, errors.New("it is not a regular file")
+		return nil, ErrNotRegular
 	}
 	if fd, err = hostfs.OpenAt(dir, path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0); err != nil {
 		return nil, err

@@ -18,9 +18,12 @@ const (
 )
 
 // standInFilter makes git read a stand-in as what the index already has for that path.
-// If the index has nothing, as with git add --force, git fails.
+// If the index has nothing now, the attribute egressbox-blob says what it had at the start.
+// If it had nothing then either, as with git add --force, git fails.
 const standInFilter = `[filter "egressbox-hidden"]
-	clean = "git cat-file blob :0:%f 2>/dev/null || { printf 'egressbox: %%s is hidden, so git cannot add it\\n' %f >&2; exit 1; }"
+	clean = "git cat-file blob :0:%f 2>/dev/null || \
+{ blob=$(git check-attr egressbox-blob -- %f); git cat-file blob ${blob##* } 2>/dev/null; } || \
+{ printf 'egressbox: %%s is hidden, so git cannot add it\\n' %f >&2; exit 1; }"
 	smudge = cat
 	required = true
 `
@@ -84,7 +87,11 @@ func (p *planner) putGitSettings(repo *repository, names []string, dir string) s
 	for _, name := range names {
 		pattern := "/" + escapeGlob(name)
 		ignore.WriteString(pattern + "\n")
-		attributes.WriteString(pattern + " filter=egressbox-hidden\n")
+		attributes.WriteString(pattern + " filter=egressbox-hidden")
+		if entry, tracked := repo.entries[name]; tracked && !entry.Intended {
+			fmt.Fprintf(&attributes, " egressbox-blob=%x", entry.ID)
+		}
+		attributes.WriteString("\n")
 	}
 	// These two settings take the place of the user's files at git's default paths.
 	home := p.getenv("HOME")

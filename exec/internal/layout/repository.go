@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,6 +23,10 @@ type Index struct {
 	Top string
 	// GitDir is a host path or, under an overlay, a relative one in the private tmpfs.
 	GitDir string
+	// Objects are the directories that hold the repository's objects, named as GitDir is.
+	Objects []string
+	// Since is when the run began.
+	Since time.Time
 	// Hash is zero if there was no repository yet.
 	Hash crypto.Hash
 	// Wanted are the hidden paths, as gitindex.Read takes them. Shown are the grants under those.
@@ -178,7 +183,8 @@ func (r *repository) takesCommits() bool {
 func (p *planner) watchIndexes(repos map[*repository][]string) {
 	byTop := func(a, b *repository) int { return strings.Compare(a.top, b.top) }
 	for _, repo := range slices.SortedFunc(maps.Keys(repos), byTop) {
-		index := Index{Top: repo.top, Hash: repo.hash, Entries: repo.entries, Err: repo.err}
+		index := Index{Top: repo.top, Hash: repo.hash, Entries: repo.entries, Err: repo.err, Since: p.Watch.since}
+		index.Objects = p.layersOf(repo.common + "/objects")
 		index.GitDir = rebase(repo.gitDir, repo.mount.Dest, repo.mount.Source)
 		if repo.mount.Kind == rootfs.Overlay {
 			index.GitDir = rebase(repo.gitDir, repo.mount.Dest, rootfs.UpperName(repo.mount.Dest))
@@ -194,6 +200,18 @@ func (p *planner) watchIndexes(repos map[*repository][]string) {
 		if repo.takesCommits() && len(index.Wanted) > 0 {
 			p.Indexes = append(p.Indexes, index)
 		}
+	}
+}
+
+// layersOf returns where the directory at dest is kept: on the host and, under an overlay, in the private tmpfs too.
+func (p *planner) layersOf(dest string) []string {
+	switch path, mount := p.behind(dest); {
+	case mount == nil:
+		return nil
+	case mount.Kind == rootfs.Overlay:
+		return []string{rebase(dest, mount.Dest, rootfs.UpperName(mount.Dest)), path}
+	default:
+		return []string{path}
 	}
 }
 
