@@ -57,6 +57,14 @@ type hiddenFile struct {
 	dotenv *dotenv
 }
 
+// flag returns the flag that would show the file, or "" if the user asked to hide it.
+func (f *hiddenFile) flag() string {
+	if f.dotenv == nil {
+		return ""
+	}
+	return f.dotenv.flag
+}
+
 // hideSecrets applies --hide, and hides the files that hold credentials by convention.
 func (p *planner) hideSecrets(ofToolchains []string) {
 	p.hiddenFiles, p.repositories = map[string]*hiddenFile{}, map[string]*repository{}
@@ -139,10 +147,6 @@ func (p *planner) hideDir(path string) {
 // coverFile leaves a file out where that is possible, and puts a stand-in there where it
 // is not. It does so too where git would otherwise commit the file's deletion.
 func (p *planner) coverFile(path string, file *hiddenFile) {
-	flag := ""
-	if file.dotenv != nil {
-		flag = file.dotenv.flag
-	}
 	for _, v := range file.views {
 		omitted := v.dest != v.mount.Dest && (v.mount.Kind == rootfs.View || v.mount.Kind == rootfs.Overlay)
 		if omitted {
@@ -154,14 +158,21 @@ func (p *planner) coverFile(path string, file *hiddenFile) {
 		case omitted && (!repo.takesCommits() || !tracked && repo.err == nil):
 		case v.mount.Kind == rootfs.Device, v.mount.Kind == rootfs.Bind && p.inSystem(path):
 			p.put(rootfs.Entry{Kind: rootfs.Mask, Dest: v.dest})
+		case omitted || v.dest == v.mount.Dest: // the host cannot uncover these
+			p.putStandIn(StandIn{Dest: v.dest, Flag: file.flag()}, entry)
 		default:
-			standIn := StandIn{Dest: v.dest, Flag: flag}
-			if info, err := os.Lstat(path); p.looked(err) && !omitted && v.dest != v.mount.Dest {
-				standIn.Source, standIn.Before = path, info
-			}
-			p.putStandIn(standIn, entry)
+			p.putStandIn(p.standInOver(path, v.dest), entry)
 		}
 	}
+}
+
+// standInOver describes a stand-in that is mounted on the host's own file, and so goes if the host replaces that.
+func (p *planner) standInOver(path, dest string) StandIn {
+	standIn := StandIn{Dest: dest, Flag: p.hiddenFiles[path].flag()}
+	if info, err := os.Lstat(path); p.looked(err) {
+		standIn.Source, standIn.Before = path, info
+	}
+	return standIn
 }
 
 // coverTrackedFiles gives a hidden directory a stand-in for each file in it that

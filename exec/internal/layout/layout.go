@@ -79,7 +79,9 @@ type planner struct {
 	hostDir, startDir string
 	gitDirs           int
 	liveParts         int
-	withoutFIFO       map[*rootfs.Entry]bool
+	// besideHidden are the regular files, inside, of directories that would be live but for a hidden file.
+	besideHidden []string
+	withoutFIFO  map[*rootfs.Entry]bool
 	// err is why something could not be protected or hidden.
 	err error
 }
@@ -128,6 +130,7 @@ func New(request Request) (Layout, error) {
 		return Layout{}, err
 	}
 	p.scan(toScan)
+	p.bindFilesBesideHidden()
 	p.checkLoneDatabases()
 	p.watchMounts()
 	if p.err != nil {

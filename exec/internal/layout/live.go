@@ -120,6 +120,9 @@ func (p *planner) bindSubdirectories(view *rootfs.Entry, frozen map[string]bool)
 		p.looked(err) // what the caller cannot list stays in the overlay
 		for _, child := range children {
 			dest := filepath.Join(dir, child.Name())
+			if child.Type().IsRegular() && !slices.Contains(p.Toolchains, view.Tree) {
+				p.besideHidden = append(p.besideHidden, dest)
+			}
 			if !child.IsDir() || frozen[dest] || p.entries[dest] != nil {
 				continue
 			}
@@ -133,6 +136,17 @@ func (p *planner) bindSubdirectories(view *rootfs.Entry, frozen map[string]bool)
 		}
 	}
 	return binds
+}
+
+// bindFilesBesideHidden makes the host's locks hold on the ordinary files of the frozen directories.
+// A lock that fails to hold cannot be noticed, whereas the Watch tells of a bound file that the host replaces.
+// It comes last, so that directories and databases have had their share of maxLiveParts.
+func (p *planner) bindFilesBesideHidden() {
+	for _, dest := range p.besideHidden {
+		if _, view := p.behind(dest); view != nil && view.Kind == rootfs.View && !p.bindPart(view, dest, false) {
+			return
+		}
+	}
 }
 
 // bindPart puts the host's own file or directory at dest, over an overlay. It reports whether there was room.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/exec/internal/gitindex"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/internal/hostfs"
 )
@@ -58,7 +59,9 @@ func (p *planner) separateMounts() (toScan []*rootfs.Entry, err error) {
 		case len(inner) == 0 && holdsNoSockets(source):
 			entry.Kind = rootfs.Bind
 			for _, omitted := range entry.Omit {
-				p.put(rootfs.Entry{Kind: rootfs.Mask, Dest: entry.Dest + "/" + omitted})
+				if dest := entry.Dest + "/" + omitted; p.entries[dest] == nil {
+					p.putStandIn(p.standInOver(source+"/"+omitted, dest), gitindex.Entry{})
+				}
 			}
 			continue
 		}

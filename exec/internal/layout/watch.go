@@ -51,6 +51,9 @@ func (p *planner) watchMounts() {
 			continue
 		}
 		remedy := p.remedy(entry)
+		if around := p.cover(filepath.Dir(entry.Dest)); around.Kind == rootfs.View && entry.Optional {
+			remedy = p.remedy(around) // no flag names the entry: bindPart made it
+		}
 		p.Watch.mounts = append(p.Watch.mounts, place{source: entry.Source, dest: entry.Dest, remedy: remedy})
 		log := place{source: entry.Source + "-wal", dest: entry.Dest + "-wal", remedy: remedy}
 		if !entry.IsDir && isDatabase(filepath.Base(entry.Source)) && p.entries[log.dest] == nil {
