@@ -16,11 +16,12 @@ func TestObserverMayReloadAtAnyEvent(t *testing.T) {
 	const code = `import socket
 flows = [socket.create_connection(("api.internal", 7001)), socket.socket(type=socket.SOCK_DGRAM)]
 flows[1].connect(("api.internal", 7001))
+address = flows[0].getpeername()[0]  # a later lookup could meet the narrow rules
 for flow in flows:
     flow.send(b"\0")
     flow.recv(1)
 socket.socket(type=socket.SOCK_DGRAM).sendto(b"\0", ("127.0.0.1", 7001))
-socket.socket().connect_ex(("api.internal", 80))`
+socket.socket().connect_ex((address, 80))`
 	wide := allow(t, "api.internal:7001")
 	wide.Allow = append(wide.Allow, allow(t, "udp://api.internal:7001").Allow[0], allow(t, "udp://localhost:7001").Allow[0])
 	narrow := allow(t, "site.test")
