@@ -3,6 +3,7 @@ package gitobjects
 import (
 	"crypto"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -107,5 +108,18 @@ func TestDamagedPacksEndInAnAnswerOrAnError(t *testing.T) {
 	}
 	if refused == 0 {
 		t.Error("no damage was noticed")
+	}
+}
+
+func TestPaddingCountsAsWork(t *testing.T) {
+	objects := t.TempDir()
+	emptyBlocks := "\x78\x01" + strings.Repeat("\x00\x00\x00\xff\xff", 100_000)
+	if err := errors.Join(os.Mkdir(objects+"/ab", 0o700), os.WriteFile(objects+"/ab/"+strings.Repeat("c", 38), []byte(emptyBlocks), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	store := New(unix.AT_FDCWD, []string{objects}, crypto.SHA1)
+	store.work = maxWork - 10*fileCost
+	if _, err := store.CommitsSince(time.Time{}); !errors.Is(err, errTooLarge) {
+		t.Errorf("got %v, want %v", err, errTooLarge)
 	}
 }

@@ -6,6 +6,7 @@ package gitobjects
 
 import (
 	"bufio"
+	"cmp"
 	"compress/zlib"
 	"crypto"
 	"encoding/hex"
@@ -61,6 +62,9 @@ func (s *Store) spend(work int) error {
 	}
 	return nil
 }
+
+// whyUnreadable explains a failure to unpack.
+func (s *Store) whyUnreadable() error { return cmp.Or(s.spend(0), errDamaged) }
 
 func (s *Store) open(path string) (*os.File, error) {
 	if err := s.spend(fileCost); err != nil {
@@ -138,14 +142,14 @@ func (s *Store) readLoose(path string) (kind string, data []byte, err error) {
 		return "", nil, err
 	}
 	defer file.Close()
-	plain, err := zlib.NewReader(io.LimitReader(file, maxObjectSize))
+	plain, err := zlib.NewReader(metered{file, s})
 	if err != nil {
-		return "", nil, errDamaged
+		return "", nil, s.whyUnreadable()
 	}
 	in := bufio.NewReaderSize(plain, len("commit 18446744073709551615\x00"))
 	header, err := in.ReadSlice(0)
 	if err != nil {
-		return "", nil, errDamaged
+		return "", nil, s.whyUnreadable()
 	}
 	if kind, _, _ = strings.Cut(string(header), " "); kind == "blob" {
 		return kind, nil, nil
@@ -154,11 +158,26 @@ func (s *Store) readLoose(path string) (kind string, data []byte, err error) {
 	return kind, data, err
 }
 
+// metered counts compressed bytes as work too, since any number of them can unpack to nothing.
+type metered struct {
+	file  *os.File
+	store *Store
+}
+
+func (m metered) Read(data []byte) (int, error) {
+	const bytesPerWork = 16 // they take no memory, and each new blob of a large git add has some
+	n, err := m.file.Read(data)
+	if err := m.store.spend(n / bytesPerWork); err != nil {
+		return 0, err
+	}
+	return n, err
+}
+
 func (s *Store) readAll(in io.Reader) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(in, maxObjectSize+1))
 	switch {
 	case err != nil:
-		return nil, errDamaged
+		return nil, s.whyUnreadable()
 	case len(data) > maxObjectSize:
 		return nil, errTooLarge
 	}
