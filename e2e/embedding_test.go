@@ -45,7 +45,6 @@ func main() {
 	options := sandbox.Options{Stdout: os.Stdout, Notify: func(line string) { log.Print(line) }}
 	if os.Getenv("CAP") != "" {
 		sandbox.CapMemory()
-		options.Observe = func(e sandbox.Event) { log.Print(e.Reason) }
 	}
 	timeout, _ := time.ParseDuration(os.Getenv("TIMEOUT"))
 	rule, err := policy.ParseAllow("api.internal")

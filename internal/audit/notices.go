@@ -58,6 +58,10 @@ func (n *notices) refusal(e *Event) {
 	}
 	switch {
 	case n.quiet:
+	case dest == "" && e.Event == DNS: // refused unread, under overload
+		if n.mayTell("lookup "+e.Reason, e.weight()) {
+			n.send("refused a lookup: " + clip(e.Reason, maxText))
+		}
 	case dest == "":
 		n.unsaid += e.weight()
 	case n.mayTell("refusal "+dest, e.weight()):
