@@ -97,7 +97,7 @@ func files() []mutation {
 		{"hidden: links stay", "e2e TestLeftoversUnhideNothingAndStopNoRun/a_removed_link", replace(layout+"dotenv.go", "p.fixLinks(links)", "")},
 		{"hidden: an index entry proves nothing", "e2e TestCommittedEnvFileIsNoSecret/sha1", replace(layout+"dotenv.go", "id == entry.ID", `id != ""`)},
 		{"hidden: git commits no stand-in", "e2e TestHiddenFileStaysOutOfGitWhereverTheRepositoryIs/nested", replace(layout+"hide.go", "p.instructGit()", "")},
-		{"hidden: commits are checked", "e2e TestCommitsThatLeaveNoTraceInTheIndexAreTold/a_reset", never("exec/hidden.go", `warning != ""`)},
+		{"hidden: commits are checked", "e2e TestCommitsThatLeaveNoTraceInTheIndexAreTold", never("exec/hidden.go", `warning != ""`)},
 		{"hidden: locks hold beside one", "e2e TestLocksHoldBesideAHiddenFile/user", replace(layout+"layout.go", "p.bindFilesBesideHidden()", "")},
 		{"git: worktrees out of sight", "e2e TestWorktreesOutOfSightSurvivePruning", replace(layout+"hide.go", "p.keepWorktrees()", "")},
 		{"mounts: git's hooks", "e2e TestGitHooksAndConfigStayReadOnly/user", replace(layout+"git.go", `"hooks", `, "")},
