@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // bench is one run's settings.

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // baseline is the name of the "sandbox" that the ratios refer to.

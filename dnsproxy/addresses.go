@@ -10,7 +10,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/egressbox/egressbox/internal/gate"
+	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -74,8 +74,8 @@ func (l *lookup) usable(addr netip.Addr) bool {
 	return addr.Is4() || !l.opts.NoIPv6 && l.routable(addr)
 }
 
-func (l *lookup) gateAnswer(found policy.Name, addrs []netip.Addr) gate.Answer {
-	a := gate.Answer{Name: l.name, Addrs: addrs}
+func (l *lookup) gateAnswer(found policy.Name, addrs []netip.Addr) judge.Answer {
+	a := judge.Answer{Name: l.name, Addrs: addrs}
 	if found != l.name {
 		a.Alias = found
 	}
@@ -121,11 +121,11 @@ func (l *lookup) proxied(candidates []policy.Name) response {
 	if deniedByRule(l.decision) {
 		return l.refuse(l.decision, netip.Addr{})
 	}
-	return l.admit(gate.Answer{Name: l.name, StandIn: true}, localTTL)
+	return l.admit(judge.Answer{Name: l.name, StandIn: true}, localTTL)
 }
 
 // admit has the gate open the firewall, and only then makes the answer.
-func (l *lookup) admit(a gate.Answer, ttl uint32) response {
+func (l *lookup) admit(a judge.Answer, ttl uint32) response {
 	vetted, decision := a.Vet(l.policy)
 	if !decision.Allow {
 		var first netip.Addr

@@ -14,7 +14,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/egressbox/egressbox/internal/audit"
-	"github.com/egressbox/egressbox/internal/gate"
+	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -58,7 +58,7 @@ func start(t testing.TB, rules string, adjust ...func(*Proxy)) *fixture {
 	t.Helper()
 	f := &fixture{t: t, admitted: make(map[netip.Addr]policy.Ports)}
 	f.addRecords(zone)
-	f.Proxy = New(Options{Gate: gate.New(compile(t, rules), f), Record: func(e audit.Event) {
+	f.Proxy = New(Options{Gate: judge.New(compile(t, rules), f), Record: func(e audit.Event) {
 		f.locked(func() { f.events = append(f.events, e) })
 	}})
 	f.routable = func(netip.Addr) bool { return true }
@@ -144,7 +144,7 @@ func (f *fixture) setTamper(tamper func(dns.ResponseWriter, *dns.Msg) bool) {
 	f.locked(func() { f.tamper = tamper })
 }
 
-func (f *fixture) Admit(entries []gate.Entry) error {
+func (f *fixture) Admit(entries []judge.Entry) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, e := range entries {
@@ -155,7 +155,7 @@ func (f *fixture) Admit(entries []gate.Entry) error {
 	return f.admitErr
 }
 
-func (f *fixture) Replace(_ []policy.Span, entries []gate.Entry) error {
+func (f *fixture) Replace(_ []policy.Span, entries []judge.Entry) error {
 	f.locked(func() { clear(f.admitted) })
 	return f.Admit(entries)
 }

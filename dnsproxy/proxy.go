@@ -10,13 +10,13 @@ import (
 	"sync"
 
 	"github.com/egressbox/egressbox/internal/audit"
-	"github.com/egressbox/egressbox/internal/gate"
+	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/policy"
 )
 
 // Options configures a Proxy. Gate and Record are required.
 type Options struct {
-	Gate   *gate.Gate
+	Gate   *judge.Gate
 	Record func(audit.Event)
 	// Ready, if set, is asked before each query goes upstream. An error fails the lookup instead.
 	Ready func() error

@@ -14,7 +14,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/egressbox/egressbox/internal/audit"
-	"github.com/egressbox/egressbox/internal/memory"
+	"github.com/egressbox/egressbox/internal/egress/memcap"
 )
 
 const (
@@ -147,8 +147,8 @@ func (p *Proxy) dispatch(packet []byte, overTCP bool, pending *sync.WaitGroup, s
 		}
 	}
 	switch {
-	case memory.Spent():
-		p.recordOverload(memory.Reason)
+	case memcap.Spent():
+		p.recordOverload(memcap.Reason)
 	case !p.queries.take():
 		p.recordOverload("too many lookups are waiting for the host's resolver; new ones fail")
 	default:

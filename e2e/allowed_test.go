@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // pyEchoUDP prints what port 7001 of argv[1] sends back. Like curl, it exits with 28 if nothing comes.

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // mixesPerCaller is what fits in a few seconds. Each mix is a subtest, named by its seed.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // listedRun is an entry of ps --json.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // sendBursts sends bursts of numbered datagrams. It starts burst N once the file go.N exists, and then makes done.N.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // fillAndLeave writes until every buffer on the way is full, closes the socket, and prints how much it wrote.

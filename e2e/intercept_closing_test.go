@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 const anyRequest = "--allow http://api.site.test/* --allow https://api.site.test/*"

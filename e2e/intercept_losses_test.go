@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 const anyRequestToSpare = "--allow http://spare.test:7003/*"

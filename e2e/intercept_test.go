@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 const versionOneOnly = "--allow 'GET,HEAD https://api.site.test/v1/*'"

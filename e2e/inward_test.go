@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // serveOnEveryHostAddress starts a web server on the lab's host, and counts its connections.

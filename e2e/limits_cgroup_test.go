@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 const everyLimit = "--memory 200M --pids 20 --cpus 1 --cpu-time 1m"

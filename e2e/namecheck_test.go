@@ -10,7 +10,7 @@ import (
 	"golang.org/x/net/websocket"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // pyStatuses sends argv[3] to argv[1]:argv[2], and prints the status of each response.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // serveOnHostLoopback answers HTTP on 127.0.0.1 with "host", and returns the port.

@@ -17,7 +17,7 @@ import (
 	"testing/fstest"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // servePackageFiles serves fixed files at https://packages.site.test/.

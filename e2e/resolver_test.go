@@ -7,7 +7,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 func TestFaultyResolverOpensNothing(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/layout"
 	"github.com/egressbox/egressbox/exec/internal/pid1"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // maxHiddenNamed keeps a message about many files to a line.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/egressbox/egressbox/exec/internal/layout"
-	"github.com/egressbox/egressbox/internal/privilege"
+	"github.com/egressbox/egressbox/internal/host/privilege"
 )
 
 // nobody is the uid and gid of a command that root started.

@@ -25,9 +25,9 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/exec/internal/seccomp"
 	"github.com/egressbox/egressbox/exec/internal/stdio"
-	"github.com/egressbox/egressbox/internal/grants"
-	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/internal/host/grants"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
+	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -41,8 +41,8 @@ type Process struct {
 	identity identity
 	limits   *limits.Enforcer
 	streams  *stdio.Streams
-	control  *wire.Conn
-	gateway  *wire.Conn
+	control  *initrpc.Conn
+	gateway  *initrpc.Conn
 
 	// spawned is closed once pid, pidfd and spawnErr are set.
 	spawned, reaped chan struct{}
@@ -100,10 +100,10 @@ func Spawn(cfg *policy.Config, streams [3]*os.File) (_ *Process, err error) {
 		return nil, err
 	}
 	ends := make([]*os.File, 2)
-	if p.control, ends[0], err = wire.Pair(); err != nil {
+	if p.control, ends[0], err = initrpc.Pair(); err != nil {
 		return nil, errors.Join(err, p.limits.Close())
 	}
-	if p.gateway, ends[1], err = wire.Pair(); err != nil {
+	if p.gateway, ends[1], err = initrpc.Pair(); err != nil {
 		return nil, errors.Join(err, p.limits.Close(), p.control.Close(), ends[0].Close())
 	}
 	// Init's start is the longest step, so it gets this processor, and the rest another.
@@ -117,7 +117,7 @@ func Spawn(cfg *policy.Config, streams [3]*os.File) (_ *Process, err error) {
 }
 
 // Gateway returns the connection to init's half of the network.
-func (p *Process) Gateway() (*wire.Conn, error) {
+func (p *Process) Gateway() (*initrpc.Conn, error) {
 	<-p.spawned
 	return p.gateway, p.spawnErr
 }
@@ -183,7 +183,7 @@ func (p *Process) Prepare(spec Spec) error {
 			return err
 		}
 	}
-	defer wire.CloseAll(trees)
+	defer initrpc.CloseAll(trees)
 	defer p.streams.CloseEnds()
 	defer p.limits.Sweep() // while init starts
 	// If init has failed already, Ready says why.

@@ -6,9 +6,9 @@ import (
 	"os"
 
 	"github.com/egressbox/egressbox/exec/internal/layout"
-	"github.com/egressbox/egressbox/internal/grants"
-	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/intercept"
+	"github.com/egressbox/egressbox/internal/egress/intercept"
+	"github.com/egressbox/egressbox/internal/host/grants"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 	"github.com/egressbox/egressbox/policy"
 )
 

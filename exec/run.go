@@ -13,7 +13,7 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/limits"
 	"github.com/egressbox/egressbox/exec/internal/pid1"
 	"github.com/egressbox/egressbox/internal/exitcode"
-	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/internal/initrpc"
 )
 
 // killPatience is how long a killed run gets to report and to pass its output
@@ -202,7 +202,7 @@ func (p *Process) Close() error {
 	}
 	p.review.close()
 	err := p.limits.Close()
-	wire.CloseAll(append(p.files, p.pidfd))
+	initrpc.CloseAll(append(p.files, p.pidfd))
 	_ = p.gateway.Close()
 	_ = p.control.Close()
 	if !orphansAreReaped() {

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/exec/internal/pid1"
-	"github.com/egressbox/egressbox/internal/privilege"
-	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/internal/host/privilege"
+	"github.com/egressbox/egressbox/internal/initrpc"
 )
 
 const self = "/proc/self/exe"
@@ -37,7 +37,7 @@ func (p *Process) runInit(ends []*os.File, running chan<- struct{}) {
 	runtime.LockOSThread() // never unlocked: its groups may be another user's
 	defer close(p.reaped)
 	p.spawnErr = privilege.AsRoot(func() error { return p.spawnInit(ends) })
-	wire.CloseAll(ends)
+	initrpc.CloseAll(ends)
 	close(p.spawned)
 	for p.spawnErr == nil {
 		if _, err := unix.Wait4(p.pid, &p.initStatus, 0, nil); !errors.Is(err, unix.EINTR) {

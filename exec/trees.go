@@ -10,9 +10,9 @@ import (
 
 	"github.com/egressbox/egressbox/exec/internal/idmap"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/privilege"
-	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
+	"github.com/egressbox/egressbox/internal/host/privilege"
+	"github.com/egressbox/egressbox/internal/initrpc"
 )
 
 // openTrees opens the granted paths for an init that is another user, and so
@@ -28,7 +28,7 @@ func openTrees(entries []rootfs.Entry, id identity) (paths []string, mounts []*o
 	for path, uses := range kinds {
 		mount, err := openTree(path, uses, id)
 		if err != nil {
-			wire.CloseAll(mounts)
+			initrpc.CloseAll(mounts)
 			return nil, nil, err
 		}
 		if mount != nil {

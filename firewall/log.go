@@ -10,7 +10,7 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
-	"github.com/egressbox/egressbox/internal/sockets"
+	"github.com/egressbox/egressbox/internal/egress/sockets"
 )
 
 // A Group is one stream of logged packets. While no socket is open for it, it costs nothing.

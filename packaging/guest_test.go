@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // guest is "nspawn" or "qemu".

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 type answer struct {

@@ -30,12 +30,12 @@ import (
 
 	"github.com/egressbox/egressbox/exec"
 	"github.com/egressbox/egressbox/internal/audit"
-	"github.com/egressbox/egressbox/internal/doctor"
-	"github.com/egressbox/egressbox/internal/grants"
-	"github.com/egressbox/egressbox/internal/hostfs"
-	"github.com/egressbox/egressbox/internal/intercept"
-	"github.com/egressbox/egressbox/internal/network"
-	"github.com/egressbox/egressbox/internal/privilege"
+	"github.com/egressbox/egressbox/internal/egress"
+	"github.com/egressbox/egressbox/internal/egress/intercept"
+	"github.com/egressbox/egressbox/internal/host/doctor"
+	"github.com/egressbox/egressbox/internal/host/grants"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
+	"github.com/egressbox/egressbox/internal/host/privilege"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -78,7 +78,7 @@ type Sandbox struct {
 	options  Options
 	grants   *grants.Set
 	process  *exec.Process
-	network  *network.Network
+	network  *egress.Network
 	recorder *audit.Recorder
 	drain    drain
 
@@ -150,7 +150,7 @@ func (s *Sandbox) prepare() (err error) {
 	}
 	spec.Notice = func(text string) { s.recorder.Notice(text, text) }
 	spec.Warn = s.recorder.Warn
-	if s.network, err = network.New(s.config, network.Options{Recorder: s.recorder, Learn: s.options.Learn}); err != nil {
+	if s.network, err = egress.New(s.config, egress.Options{Recorder: s.recorder, Learn: s.options.Learn}); err != nil {
 		return err
 	}
 	spec.Files, spec.Env = s.network.Inside()

@@ -10,7 +10,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/activation"
 
-	"github.com/egressbox/egressbox/internal/control"
+	"github.com/egressbox/egressbox/internal/cli/control"
 )
 
 const (

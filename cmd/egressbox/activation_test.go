@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/egressbox/egressbox/internal/worker"
+	"github.com/egressbox/egressbox/internal/cli/worker"
 )
 
 func TestClientsPastTheCapAreTurnedAway(t *testing.T) {

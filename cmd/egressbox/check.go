@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressbox/egressbox/exec"
-	"github.com/egressbox/egressbox/internal/grants"
-	"github.com/egressbox/egressbox/internal/network"
-	"github.com/egressbox/egressbox/internal/relay"
+	"github.com/egressbox/egressbox/internal/egress"
+	"github.com/egressbox/egressbox/internal/egress/relay"
+	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -86,7 +86,7 @@ or without warnings, and 125 for an invalid one.`,
 }
 
 func check(cfg *policy.Config, from origins) (*checkReport, error) {
-	if err := network.Check(cfg); err != nil {
+	if err := egress.Check(cfg); err != nil {
 		return nil, err
 	}
 	if cfg.Proxy != "env" { // that depends on where the policy is run

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/egressbox/egressbox/exec"
-	"github.com/egressbox/egressbox/internal/grants"
+	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/policy"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/egressbox/egressbox/internal/config"
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 	"github.com/egressbox/egressbox/policy"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressbox/egressbox/internal/audit"
-	"github.com/egressbox/egressbox/internal/control"
+	"github.com/egressbox/egressbox/internal/cli/control"
 	"github.com/egressbox/egressbox/policy"
 )
 

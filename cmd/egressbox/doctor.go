@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/egressbox/egressbox/internal/cgroup"
-	"github.com/egressbox/egressbox/internal/doctor"
-	"github.com/egressbox/egressbox/internal/privilege"
+	"github.com/egressbox/egressbox/internal/host/cgroup"
+	"github.com/egressbox/egressbox/internal/host/doctor"
+	"github.com/egressbox/egressbox/internal/host/privilege"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"
 )

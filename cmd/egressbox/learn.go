@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressbox/egressbox/internal/cli/learn"
 	"github.com/egressbox/egressbox/internal/exitcode"
-	"github.com/egressbox/egressbox/internal/grants"
-	"github.com/egressbox/egressbox/internal/learn"
+	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"
 )

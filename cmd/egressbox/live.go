@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/egressbox/egressbox/internal/control"
+	"github.com/egressbox/egressbox/internal/cli/control"
 	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"

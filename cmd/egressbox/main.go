@@ -11,7 +11,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/exitcode"
-	"github.com/egressbox/egressbox/internal/privilege"
+	"github.com/egressbox/egressbox/internal/host/privilege"
 )
 
 // An exitStatus, returned as an error, ends the program with that status and no message.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressbox/egressbox/internal/cli/worker"
 	"github.com/egressbox/egressbox/internal/exitcode"
-	"github.com/egressbox/egressbox/internal/worker"
 	"github.com/egressbox/egressbox/policy"
 )
 

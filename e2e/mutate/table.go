@@ -16,22 +16,22 @@ func network() []mutation {
 	const rules, guard = "firewall/rules.go", "policy/guard.go"
 	admitAll := replace(rules, "entry.add(goTo(chainRefuse))", "entry.add(goTo(chainAdmit))")
 	return []mutation{
-		{"firewall: default refusal", "internal/gateway TestFlowOutsideTheSetsNeverReachesTheRelay", admitAll},
+		{"firewall: default refusal", "internal/egress/gateway TestFlowOutsideTheSetsNeverReachesTheRelay", admitAll},
 		{"firewall: default refusal when routed", "e2e TestRoutedReachesWhatIsAllowed/root", admitAll},
 		{"firewall and relay: default refusal", "e2e/stress TestSIGKILLAtAnyMoment/supervisor/relay",
-			slices.Concat(admitAll, replace("internal/relay/judge.go", "v := r.opts.Gate.Flow(f.dst, f.proto)",
+			slices.Concat(admitAll, replace("internal/egress/relay/judge.go", "v := r.opts.Gate.Flow(f.dst, f.proto)",
 				"v := r.opts.Gate.Flow(f.dst, f.proto)\nif !v.Allow { v.Allow, v.Dial = true, append(v.Dial, f.dst.Addr()) }"))},
-		{"firewall: source address", "internal/network TestOnlyTheSandboxsOwnSourceAddressPasses",
+		{"firewall: source address", "internal/egress TestOnlyTheSandboxsOwnSourceAddressPasses",
 			replace(rules, "entry.add(source(expr.CmpOpNeq, addr), drop())", "_ = addr")},
 		{"gateway: no route without the rules", "e2e/stress TestGatewayWithoutItsRulesForwardsNothing",
-			replace("internal/gateway/build.go", ", Mark: firewall.ForwardMark}", "}")},
+			replace("internal/egress/gateway/build.go", ", Mark: firewall.ForwardMark}", "}")},
 		{"firewall: a long list's ranges", "e2e TestLongListsOfRangesEndWhereTheySay/relay",
 			replace(rules, "and(f.mask(spans.bits))}, markIfIn", "and(f.mask(spans.bits - 1))}, markIfIn")},
-		{"firewall: a long list's ports", "internal/gateway TestEachOfManyPortsOpensOnlyItself",
+		{"firewall: a long list's ports", "internal/egress/gateway TestEachOfManyPortsOpensOnlyItself",
 			replace("firewall/literal.go", "range portHalves", "range portHalves[:1]")},
-		{"firewall: a staged batch's error", "internal/gateway TestErrorInAnEarlyBatchAdmitsNothing",
+		{"firewall: a staged batch's error", "internal/egress/gateway TestErrorInAnEarlyBatchAdmitsNothing",
 			replace("firewall/conn.go", "err, c.behind = <-c.behind, nil", "_, c.behind = <-c.behind, nil")},
-		{"firewall: a staged batch's error, before a new set", "internal/gateway TestErrorBeforeANewSetAdmitsNothing",
+		{"firewall: a staged batch's error, before a new set", "internal/egress/gateway TestErrorBeforeANewSetAdmitsNothing",
 			replace("firewall/conn.go", "return errors.Join(c.settle(), c.tidy(c.Flush()))", "_ = c.settle(); return c.tidy(c.Flush())")},
 		{"DNS: refused names stay inside", "e2e TestRefusedNamesNeverGoUpstream",
 			replace("dnsproxy/answer.go", "if d.Allow && (allowed ||", "if true || d.Allow && (allowed ||")},
@@ -43,31 +43,31 @@ func network() []mutation {
 		{"guard: loopback", "policy TestNamesDoNotLeadInward", replace(guard, "return r.isLoopback() ||", "return true ||")},
 		{"guard: link-local", "e2e TestLinkLocalNeedsANarrowAddressRule", replace(guard, "return r.kind == hostAddress &&", "return true || r.kind == hostAddress &&")},
 		{"name check: TLS", "e2e TestNeighbourOnASharedAddressIsRefused",
-			replace("internal/relay/namecheck/tls.go", "c.judge(Claim{Protocol: TLS, Host: name})", "func(string) error { return nil }(name)")},
+			replace("internal/egress/namecheck/tls.go", "c.judge(Claim{Protocol: TLS, Host: name})", "func(string) error { return nil }(name)")},
 		{"name check: later requests", "e2e TestEveryPlainRequestIsChecked",
-			replace("internal/relay/namecheck/http.go", "s.beginBody(body, requestHead)", "c.release()")},
-		{"name check: other protocols on web ports", "internal/relay/namecheck TestOtherProtocols",
-			replace("internal/relay/namecheck/sniff.go", "return 0, errUnknown", "c.release()")},
-		{"relay: upload budget", "e2e TestEveryWayOutSharesTheUploadBudget", replace("internal/relay/budget.go", "r.opts.MaxUpload == 0", "r.opts.MaxUpload >= 0")},
-		{"relay: a true connect", "e2e TestWaitingForAPortWaits", replace("internal/gateway/build.go", "Hold: true", "Hold: false")},
-		{"relay: lost bytes fail the run", "e2e TestFarSideThatLeavesEarlyFailsTheRun", never("internal/relay/drain.go", "r.closing && r.undelivered == nil")},
+			replace("internal/egress/namecheck/http.go", "s.beginBody(body, requestHead)", "c.release()")},
+		{"name check: other protocols on web ports", "internal/egress/namecheck TestOtherProtocols",
+			replace("internal/egress/namecheck/sniff.go", "return 0, errUnknown", "c.release()")},
+		{"relay: upload budget", "e2e TestEveryWayOutSharesTheUploadBudget", replace("internal/egress/relay/budget.go", "r.opts.MaxUpload == 0", "r.opts.MaxUpload >= 0")},
+		{"relay: a true connect", "e2e TestWaitingForAPortWaits", replace("internal/egress/gateway/build.go", "Hold: true", "Hold: false")},
+		{"relay: lost bytes fail the run", "e2e TestFarSideThatLeavesEarlyFailsTheRun", never("internal/egress/relay/drain.go", "r.closing && r.undelivered == nil")},
 		{"audit: nothing leaves unlogged", "e2e TestNothingLeavesOnceTheLogCannotBeWritten", replace("internal/audit/log.go", "l.fail(l.out.ready())", "")},
 		{"audit: escaping", "internal/audit TestEachDestinationIsToldOnce", replace("internal/audit/escape.go", "if !strings.ContainsFunc(", "if true || !strings.ContainsFunc(")},
 	}
 }
 
 func interception() []mutation {
-	const dir = "internal/intercept/"
+	const dir = "internal/egress/intercept/"
 	return []mutation{
 		{"HTTP: method and path", "e2e TestHTTPRulesWithCurl", replace("policy/request.go", "r.request.allows(req, path, read)", "true")},
 		{"HTTP: every reading of an encoded slash", "policy TestHTTPRules", replace("policy/request.go", "range readingsOf(path)", "range readingsOf(path)[:1]")},
-		{"HTTP: Host matches the TLS name", "internal/intercept TestRequestsThatAreRefused", never(dir+"request.go", "!sameHost(r.Host, s.Host)")},
-		{"HTTP: the server's certificate", "internal/intercept TestSecretIsNotSentToAnUnverifiedServer",
+		{"HTTP: Host matches the TLS name", "internal/egress/intercept TestRequestsThatAreRefused", never(dir+"request.go", "!sameHost(r.Host, s.Host)")},
+		{"HTTP: the server's certificate", "internal/egress/intercept TestSecretIsNotSentToAnUnverifiedServer",
 			replace(dir+"far.go", "RootCAs: s.trust.roots()", "InsecureSkipVerify: true")},
-		{"HTTP: trailers that steer", "internal/intercept TestRequestTrailersArriveUnlessTheySteer", replace(dir+"body.go", "!isHarmlessTrailer(name)", "false")},
-		{"secrets: margins around a range", "internal/intercept TestRangesAreThoseOfTheMaskedWhole", replace(dir+"guard.go", "int64(masked.longest())", "0")},
-		{"secrets: a range that lacks its margin", "internal/intercept TestRangesFromUnusualServers", never(dir+"partial.go", "p.end < p.size")},
-		{"secrets: masking", "internal/intercept TestEchoedSecretIsMasked", replace(dir+"guard.go", "masked = g.secrets.insert(", "_ = g.secrets.insert(")},
+		{"HTTP: trailers that steer", "internal/egress/intercept TestRequestTrailersArriveUnlessTheySteer", replace(dir+"body.go", "!isHarmlessTrailer(name)", "false")},
+		{"secrets: margins around a range", "internal/egress/intercept TestRangesAreThoseOfTheMaskedWhole", replace(dir+"guard.go", "int64(masked.longest())", "0")},
+		{"secrets: a range that lacks its margin", "internal/egress/intercept TestRangesFromUnusualServers", never(dir+"partial.go", "p.end < p.size")},
+		{"secrets: masking", "internal/egress/intercept TestEchoedSecretIsMasked", replace(dir+"guard.go", "masked = g.secrets.insert(", "_ = g.secrets.insert(")},
 	}
 }
 
@@ -93,7 +93,7 @@ func files() []mutation {
 		{"hidden: a closed directory", "e2e TestLeftoversUnhideNothingAndStopNoRun/a_closed_directory",
 			replace(layout+"pattern.go", `return giveUp("cannot be searched")`, "return 0")},
 		{"hidden: a file named like the pattern", "e2e TestLeftoversUnhideNothingAndStopNoRun/the_pattern_as_a_path",
-			replace("internal/grants/pattern.go", `exists && part != "**" && !s.CanWrite(base.Real)`, "exists")},
+			replace("internal/host/grants/pattern.go", `exists && part != "**" && !s.CanWrite(base.Real)`, "exists")},
 		{"hidden: links stay", "e2e TestLeftoversUnhideNothingAndStopNoRun/a_removed_link", replace(layout+"dotenv.go", "p.fixLinks(links)", "")},
 		{"hidden: an index entry proves nothing", "e2e TestCommittedEnvFileIsNoSecret/sha1", replace(layout+"dotenv.go", "id == entry.ID", `id != ""`)},
 		{"hidden: git commits no stand-in", "e2e TestHiddenFileStaysOutOfGitWhereverTheRepositoryIs/nested", replace(layout+"hide.go", "p.instructGit()", "")},
@@ -103,9 +103,9 @@ func files() []mutation {
 		{"mounts: git's hooks", "e2e TestGitHooksAndConfigStayReadOnly/user", replace(layout+"git.go", `"hooks", `, "")},
 		{"grants: the policy stays read-only", "e2e TestPolicyFilesAndLogAreReadOnlyUnderAWritableGrant/user",
 			replace(layout+"protect.go", "range p.Protected", "range p.Protected[:0]")},
-		{"grants: opening follows no link", "internal/hostfs TestNoLinkIsFollowed",
-			replace("internal/hostfs/hostfs.go", "unix.RESOLVE_NO_SYMLINKS", "0")},
-		{"grants: planted symlinks", "e2e TestOnlyTheOperatorGrants/user", never("internal/grants/links.go", "s.CanWrite(link.Path)")},
+		{"grants: opening follows no link", "internal/host/hostfs TestNoLinkIsFollowed",
+			replace("internal/host/hostfs/hostfs.go", "unix.RESOLVE_NO_SYMLINKS", "0")},
+		{"grants: planted symlinks", "e2e TestOnlyTheOperatorGrants/user", never("internal/host/grants/links.go", "s.CanWrite(link.Path)")},
 		{"Landlock", "e2e TestLandlockHoldsWhereTheMountsDoNot", noLandlock()},
 	}
 }
@@ -128,7 +128,7 @@ func process() []mutation {
 		{"signals: a key that the command read signals nobody outside", "e2e TestTypedInterruptStopsTheCallingScript",
 			replace("exec/internal/stdio/console.go", " && c.commandTakesSignalKeys()", "")},
 		{"ids: root's command is nobody", "e2e TestNeverRoot/root", replace("exec/identity.go", "const nobody = 65534", "const nobody = 0")},
-		{"ids: sudo acts as the invoker", "e2e TestNeverRoot/sudo", replace("internal/privilege/privilege.go", `name == "0"`, `name != "0"`)},
+		{"ids: sudo acts as the invoker", "e2e TestNeverRoot/sudo", replace("internal/host/privilege/privilege.go", `name == "0"`, `name != "0"`)},
 		{"capabilities", "e2e TestNeverRoot/user", skip("unix.SYS_PRCTL, unix.PR_CAPBSET_DROP")},
 		{"seccomp: the default filter", "e2e TestSeccompDefault/user", replace(command, "addFilter(s, p.Filter)", "")},
 		{"seccomp: the operator's profile", "e2e/stress TestEachSetUpStepFailsClosed/relay", replace("exec/prepare.go", "setup.Profile, setup.Pass, err =", "_, setup.Pass, err =")},
@@ -137,6 +137,6 @@ func process() []mutation {
 		{"limits: tasks", "e2e TestLimitPIDs/watchdog/user", replace(limits+"rlimit.go", "add(unix.RLIMIT_NPROC, uint64(l.PIDs))", "")},
 		{"limits: CPU time", "e2e TestLimitCPUTime/watchdog", never(limits+"watch.go", "l.CPUTime > 0")},
 		{"control: a command cannot control a run", "e2e TestCommandCannotControlARun",
-			replace("internal/control/peer.go", "if len(theirs) != len(ours) ||", "if false && len(theirs) != len(ours) && ")},
+			replace("internal/cli/control/peer.go", "if len(theirs) != len(ours) ||", "if false && len(theirs) != len(ours) && ")},
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/internal/initrpc"
 )
 
 // Faults are injected from outside, into the binary as it is shipped. It is started under a seccomp
@@ -54,7 +54,7 @@ func launch(args []string) {
 		panic(errno)
 	}
 	sent := make(chan error)
-	go func() { sent <- wire.New(os.NewFile(3, "test")).Send(true, os.NewFile(listener, "listener")) }()
+	go func() { sent <- initrpc.New(os.NewFile(3, "test")).Send(true, os.NewFile(listener, "listener")) }()
 	check(<-sent)
 	if root {
 		gid := must(strconv.Atoi(args[1]))
@@ -101,7 +101,7 @@ type injector struct {
 }
 
 func (in *injector) run(h *host, args []string) box.Result {
-	conn, end, err := wire.Pair()
+	conn, end, err := initrpc.Pair()
 	check(err)
 	defer conn.Close()
 	uid, gid := h.UID, h.GID

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // pester reaches the allowed host, and tries the forbidden one for a time. It leaves a child, in

@@ -15,7 +15,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // The bounds that docs/security.md states, in MiB resident.

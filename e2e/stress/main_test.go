@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 var programs = map[string]func(args []string){"load": runLoads, "pester": pester, "probe": probe, "launch": launch}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 func TestManySandboxesAtOnce(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/egressbox/egressbox/internal/privilege"
+	"github.com/egressbox/egressbox/internal/host/privilege"
 )
 
 // maxFileSize holds policy.MaxRules ordinary rules, even as UTF-16.

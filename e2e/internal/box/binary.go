@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // Main provides the binary, runs the tests inside the lab, and exits.

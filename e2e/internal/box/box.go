@@ -1,5 +1,5 @@
 // Package box runs the egressbox binary for black-box tests inside the lab (see
-// internal/lab for its names, addresses and services).
+// internal/testing/lab for its names, addresses and services).
 //
 //	func TestHeadline(t *testing.T) {
 //		box.Each(t, func(t *testing.T, b *box.Box) { // or b := box.New(t): an ordinary user only
@@ -35,7 +35,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // Curl starts a curl command line that fails on any error, and never waits for long.

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // pipeGrace is how long a process's output may stay open after it has exited.

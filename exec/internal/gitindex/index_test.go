@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/egressbox/egressbox/internal/lab"
+	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
 // indexByGit returns an index that git wrote, and git's own listing of it.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // This file keeps the entries planned so far, and answers what they show.

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // The search for repositories is on the way to every start with a writable grant.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/exec/internal/toolchain"
-	"github.com/egressbox/egressbox/internal/grants"
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/grants"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/internal/grants"
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/grants"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // A read-only directory is shown in one of two ways. A bind mount is live: it has the host's own

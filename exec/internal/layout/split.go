@@ -13,7 +13,7 @@ import (
 
 	"github.com/egressbox/egressbox/exec/internal/gitindex"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // unbindable filesystems reach the host's processes or kernel through plain files, or mount more when

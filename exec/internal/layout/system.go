@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 const cpuDir = "/sys/devices/system/cpu"

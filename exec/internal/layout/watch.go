@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // A Watch knows the places where a root keeps showing a file after the host has replaced it: an

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // neverWorkdirs hold the host's configuration, sockets, processes and devices.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/egressbox/egressbox/exec/internal/gitindex"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // git worktree prune, and git gc, delete .git/worktrees/NAME, with that worktree's HEAD and

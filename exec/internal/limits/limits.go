@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/egressbox/egressbox/internal/cgroup"
-	"github.com/egressbox/egressbox/internal/privilege"
+	"github.com/egressbox/egressbox/internal/host/cgroup"
+	"github.com/egressbox/egressbox/internal/host/privilege"
 )
 
 // Limits are what the operator asked for. Zero means unset.

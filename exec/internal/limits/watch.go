@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/egressbox/egressbox/internal/privilege"
+	"github.com/egressbox/egressbox/internal/host/privilege"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/egressbox/egressbox/internal/cgroup"
+	"github.com/egressbox/egressbox/internal/host/cgroup"
 )
 
 func TestCPUTimeThatCannotBeReadEndsTheRun(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/exec/internal/fork"
-	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/internal/initrpc"
 )
 
 // usualOpenFiles caps the soft limit that the Go runtime raised for itself:
@@ -58,7 +58,7 @@ func (p *process) fork() (err error) {
 	if c.Child, err = s.Start(unix.CLONE_NEWUSER); err != nil {
 		return fmt.Errorf("create the command's user namespace: %w", err)
 	}
-	wire.CloseAll(p.streams[:])
+	initrpc.CloseAll(p.streams[:])
 	return p.adopt(c.PID)
 }
 

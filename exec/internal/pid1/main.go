@@ -16,16 +16,16 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/landlock"
 	"github.com/egressbox/egressbox/exec/internal/layout"
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/egress/gateway"
 	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/footprint"
-	"github.com/egressbox/egressbox/internal/gateway"
-	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/policy"
 )
 
 type process struct {
 	Setup
-	control *wire.Conn
+	control *initrpc.Conn
 	proc    *os.File
 	root    rootfs.Root
 
@@ -50,9 +50,9 @@ func Main() {
 		return
 	}
 	_, _ = unix.Write(unix.Stderr, []byte(Greeting))
-	p := &process{control: wire.New(os.NewFile(controlFD, "control"))}
+	p := &process{control: initrpc.New(os.NewFile(controlFD, "control"))}
 	exit, err := p.run(args[1])
-	if p.control.Send(Report{Exit: exit, Err: wire.NewError(err)}) != nil || err != nil {
+	if p.control.Send(Report{Exit: exit, Err: initrpc.NewError(err)}) != nil || err != nil {
 		os.Exit(1)
 	}
 	// The gateway serves on until the supervisor has drained the network.
@@ -71,7 +71,7 @@ func (p *process) run(netMode string) (*Exit, error) {
 	if p.proc, err = rootfs.NewProc(); err != nil {
 		return nil, err
 	}
-	go gateway.Serve(wire.New(os.NewFile(gatewayFD, "gateway")), policy.NetMode(mode), p.proc)
+	go gateway.Serve(initrpc.New(os.NewFile(gatewayFD, "gateway")), policy.NetMode(mode), p.proc)
 	resetSignals()
 	if err := p.setUp(); err != nil {
 		return nil, err
@@ -123,7 +123,7 @@ func (p *process) setUp() error {
 	// Unmounting waits for an RCU grace period, so the rest is done meanwhile.
 	dropped := make(chan error)
 	go func() { dropped <- rootfs.DropHost() }()
-	wire.CloseAll(files[:len(trees)])
+	initrpc.CloseAll(files[:len(trees)])
 	if err := unix.Sethostname([]byte(layout.Hostname)); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
 	}

@@ -23,7 +23,7 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/exec/internal/seccomp"
 	"github.com/egressbox/egressbox/exec/internal/stdio"
-	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/internal/initrpc"
 )
 
 // Name is init's argv[0]. Its one argument is the policy.NetMode, as a number.
@@ -87,7 +87,7 @@ type Request struct {
 
 // A Report is news from init.
 type Report struct {
-	Err     *wire.Error
+	Err     *initrpc.Error
 	Stopped bool
 	// Listing is set when the tree is dead, and Exit waits for the overlays' changes.
 	Listing bool

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // openDir opens a directory below top, following no symlink. It creates what is

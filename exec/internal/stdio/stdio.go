@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/egressbox/egressbox/internal/wire"
+	"github.com/egressbox/egressbox/internal/initrpc"
 )
 
 // A Kind is what one of the command's streams is.
@@ -157,7 +157,7 @@ func pipe() (reader, writer *os.File, err error) {
 }
 
 // CloseEnds closes the supervisor's copies of the command's ends.
-func (s *Streams) CloseEnds() { wire.CloseAll(s.Ends) }
+func (s *Streams) CloseEnds() { initrpc.CloseAll(s.Ends) }
 
 // Start begins to copy. master is the supervisor's side of the command's
 // terminal, if it has one.
@@ -250,6 +250,6 @@ func (s *Streams) Close() {
 	// A copy that was abandoned still uses its descriptors.
 	go func() {
 		s.running.Wait()
-		wire.CloseAll(append(s.owned, s.stop))
+		initrpc.CloseAll(append(s.owned, s.stop))
 	}()
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // A shape is one kind of toolchain.

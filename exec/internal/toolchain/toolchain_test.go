@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/egressbox/egressbox/internal/hostfs"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 // In these tables ~ is a fresh home, the project is ~/work, and lists are apart by spaces.

@@ -1,4 +1,4 @@
-"""Helpers for tests that run inside the lab; `go doc ./internal/lab` lists its hosts."""
+"""Helpers for tests that run inside the lab; `go doc ./internal/testing/lab` lists its hosts."""
 
 from __future__ import annotations
 

@@ -1,0 +1,134 @@
+package egress
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/egressbox/egressbox/firewall"
+	"github.com/egressbox/egressbox/internal/egress/judge"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// Check refuses network settings that contradict each other. It looks at nothing but cfg.
+func Check(cfg *policy.Config) error {
+	_, err := check(cfg)
+	return err
+}
+
+func check(cfg *policy.Config) (*policy.Policy, error) {
+	if flag := needsRelay(cfg); cfg.Net == policy.NetRouted && flag != "" {
+		return nil, fmt.Errorf("%s needs the relay, which --net routed does not have; drop one of them", flag)
+	}
+	p, err := policy.New(cfg.Allow, cfg.Deny, cfg.AllowPrivate)
+	if err != nil {
+		return nil, err
+	}
+	return p, checkPublished(cfg.Publish, p.Loopback())
+}
+
+// compile checks cfg and returns its policy. In routed mode nothing judges a flow but the kernel,
+// so the host's addresses cannot be read afresh for each: the policy keeps those that are returned.
+func (n *Network) compile(cfg *policy.Config) (p *policy.Policy, known []netip.Addr, err error) {
+	if p, err = check(cfg); err != nil {
+		return nil, nil, err
+	}
+	if n.opts.Learn {
+		p = p.Learning()
+	}
+	if known, err = n.own.read(); err != nil {
+		return nil, nil, err
+	}
+	if n.mode != policy.NetRouted {
+		return p.WithOwnAddrs(n.own.get), nil, nil
+	}
+	return p.WithOwnAddrs(func() []netip.Addr { return known }).GuardingOwnAddrs(), known, nil
+}
+
+// needsRelay returns a flag of cfg that routed mode could not honour, if there is one.
+func needsRelay(cfg *policy.Config) string {
+	if i := slices.IndexFunc(cfg.Allow, policy.Rule.NeedsRelay); i >= 0 {
+		return fmt.Sprintf("--allow %q", cfg.Allow[i])
+	}
+	if i := slices.IndexFunc(cfg.Deny, policy.Rule.NeedsRelay); i >= 0 {
+		return fmt.Sprintf("--deny %q", cfg.Deny[i])
+	}
+	switch {
+	case cfg.Proxy != "":
+		return "--proxy"
+	case len(cfg.Publish) > 0:
+		return "--publish"
+	case cfg.MaxUpload != 0:
+		return "--max-upload"
+	case len(cfg.Secret) > 0:
+		return "--secret"
+	}
+	return ""
+}
+
+// Reload swaps the network rules for those of cfg at one instant, and cuts the flows that they do
+// not allow. cfg must be valid, and differ from New's in its rules alone. After an error the old rules still hold.
+func (n *Network) Reload(cfg *policy.Config) error {
+	if err := n.swapRules(cfg); err != nil {
+		return err
+	}
+	if n.relay != nil {
+		n.relay.Recheck()
+	}
+	return nil
+}
+
+func (n *Network) swapRules(cfg *policy.Config) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch {
+	case !n.connected || n.closed:
+		return errors.New("the sandbox is not running")
+	case n.mode == policy.NetNone:
+		return nil
+	}
+	p, known, err := n.compile(cfg)
+	if err != nil {
+		return err
+	}
+	if err := n.intercept.Covers(p); err != nil {
+		return err
+	}
+
+	// A loopback socket lets nothing through that the gate does not allow. So the new ones can be
+	// opened first, while a failure can still be undone, and the old ones closed last.
+	err = n.openLoopback(p.Loopback())
+	if err == nil {
+		err = n.gate.Reload(p)
+	}
+	n.closeLoopbackExcept(n.gate.Policy().Loopback())
+	if err != nil || n.uplink == nil {
+		return err
+	}
+	if err := n.uplink.SetOwn(known); err != nil {
+		n.opts.Recorder.Notice("own addresses", "the new rules hold, but the host's newer addresses stay out of reach: "+err.Error())
+	}
+	return nil
+}
+
+// gateFirewall passes the gate's changes on to init.
+type gateFirewall struct{ n *Network }
+
+func (f gateFirewall) Admit(entries []judge.Entry) error {
+	return f.n.client.Admit(f.convert(entries))
+}
+
+func (f gateFirewall) Replace(spans []policy.Span, entries []judge.Entry) error {
+	return f.n.client.Replace(slices.Collect(f.n.forwarded(slices.Values(spans))), f.convert(entries))
+}
+
+func (f gateFirewall) convert(entries []judge.Entry) []firewall.Entry {
+	converted := make([]firewall.Entry, 0, len(entries))
+	for _, entry := range entries {
+		if !f.n.unforwarded(entry.Addr) {
+			converted = append(converted, firewall.Entry(entry))
+		}
+	}
+	return converted
+}

@@ -1,0 +1,68 @@
+package egress
+
+import (
+	"fmt"
+	"iter"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/firewall"
+	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/egress/relay"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// attach joins the gateway to the host.
+func (n *Network) attach() error {
+	// Logging each flow wakes the supervisor, which routed mode otherwise never needs.
+	if n.audited || n.opts.Learn {
+		file, err := n.client.LogAdmitted()
+		if err != nil {
+			return err
+		}
+		if err := n.readLog(file, n.admitted, n.lost(audit.Allow)); err != nil {
+			return err
+		}
+	}
+	warnings, err := n.uplink.Attach(n.client, n.sockets.Namespace, n.known)
+	if err != nil {
+		return err
+	}
+	for _, text := range append(warnings, "--net routed filters by address and port only: other sites on an allowed address are reachable") {
+		n.opts.Recorder.Notice(text, text)
+	}
+	return nil
+}
+
+// detach undoes attach, once the command's last bytes are out or given up.
+func (n *Network) detach(giveUp <-chan struct{}) (undelivered error) {
+	for to, bytes := range n.sockets.Connections.Drain(relay.DrainStall, giveUp) {
+		event, _ := n.describe(firewall.Packet{To: to, Protocol: unix.IPPROTO_TCP}, "")
+		event.Event, event.BytesUp, event.Reason = audit.Lost, bytes, "the far side had not taken them when the run ended"
+		n.opts.Recorder.Record(event)
+		undelivered = fmt.Errorf("not all that the command sent through %s was delivered", to)
+	}
+	if err := n.uplink.Close(); err != nil {
+		n.opts.Recorder.Notice("uplink", "the next routed run will remove what this one left on the host: "+err.Error())
+	}
+	_, _ = n.sockets.Connections.Close(), n.sockets.Namespace.Close()
+	return undelivered
+}
+
+// unforwarded reports whether the host would drop packets to addr in silence. The firewall then
+// refuses them, which is instant and can be explained.
+func (n *Network) unforwarded(addr netip.Addr) bool {
+	return n.uplink != nil && addr.Is6() && !n.uplink.IPv6()
+}
+
+// forwarded leaves out the spans that are unforwarded.
+func (n *Network) forwarded(spans iter.Seq[policy.Span]) iter.Seq[policy.Span] {
+	return func(yield func(policy.Span) bool) {
+		for span := range spans {
+			if !n.unforwarded(span.First) && !yield(span) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,158 @@
+// Package grants resolves the host paths that a policy names, and holds the
+// rule that the host side follows no symlink the command could have made
+// (promise 11).
+package grants
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/egressbox/egressbox/internal/host/hostfs"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// A Grant is a host path and where it appears inside.
+type Grant struct {
+	hostfs.Path
+	// Flag is how the user asked for it, for messages.
+	Flag string
+	Dest string
+	Mode fs.FileMode
+	// Live is set on the read-only grants that --live names.
+	Live bool
+}
+
+// A Set is the grants of one policy.
+type Set struct {
+	ReadOnly, Writable, Overlay, Hidden []Grant
+	HiddenPatterns                      []Pattern
+	// Notices say where a name was not read as the user may have meant it.
+	Notices []string
+	// Scratch is the scratch directory. If it exists, it is the first of Writable too.
+	Scratch string
+	// ScratchDest is where it appears inside, if it exists and was given a DEST.
+	ScratchDest string
+
+	writable []string
+}
+
+// New resolves the paths of cfg, and creates its scratch directory. With
+// directScratch, no symlink at all may lead there.
+func New(cfg *policy.Config, directScratch bool) (*Set, error) {
+	return newSet(cfg, func(s *Set) (exists bool, err error) {
+		s.Scratch, err = s.makeScratch(cfg.Scratch, directScratch)
+		return true, err
+	})
+}
+
+// Preview is New for a policy that is only looked at, perhaps by another user
+// than will run it. It creates nothing, and does not ask who may write the
+// scratch directory.
+func Preview(cfg *policy.Config) (*Set, error) {
+	return newSet(cfg, func(s *Set) (exists bool, err error) {
+		path, err := s.ResolveToWrite(cfg.Scratch)
+		s.Scratch = path.Real
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return false, err
+		}
+		info, err := os.Lstat(path.Real)
+		if err == nil && !info.IsDir() {
+			return false, errors.New("not a directory; name one")
+		}
+		return err == nil, nil
+	})
+}
+
+// newSet calls findScratch, which sets s.Scratch, if cfg names a scratch directory.
+func newSet(cfg *policy.Config, findScratch func(s *Set) (exists bool, err error)) (*Set, error) {
+	writable, err := writableRoots(cfg)
+	if err != nil {
+		return nil, err
+	}
+	s := &Set{writable: writable}
+	add := func(list *[]Grant, resolve resolver, flag, name, dest string) {
+		if err == nil {
+			var grant Grant
+			grant, err = newGrant(resolve, flag, name, dest)
+			*list = append(*list, grant)
+		}
+	}
+	var scratchExists bool
+	if cfg.Scratch != "" {
+		if scratchExists, err = findScratch(s); err != nil {
+			return nil, fmt.Errorf("--scratch %s: %w", cfg.Scratch, err)
+		}
+	}
+	if scratchExists {
+		add(&s.Writable, s.ResolveToWrite, "--scratch", cfg.Scratch, cfg.ScratchDest)
+		s.ScratchDest = cfg.ScratchDest
+		if err == nil && s.Writable[0].Real != s.Scratch {
+			err = fmt.Errorf("--scratch %s: it was replaced meanwhile; try again", cfg.Scratch)
+		}
+	}
+	for _, grant := range cfg.RO {
+		add(&s.ReadOnly, s.ResolveToShow, "--ro", grant.Path, grant.Dest)
+	}
+	for _, grant := range cfg.Live {
+		add(&s.ReadOnly, s.ResolveToShow, "--live", grant.Path, grant.Dest)
+	}
+	for _, grant := range cfg.RW {
+		add(&s.Writable, s.ResolveToWrite, "--rw", grant.Path, grant.Dest)
+	}
+	for _, name := range cfg.Overlay {
+		add(&s.Overlay, s.ResolveToShow, "--overlay", name, "")
+	}
+	for _, name := range cfg.Hide {
+		if err == nil {
+			err = s.addHidden(name)
+		}
+	}
+	return s, err
+}
+
+// writableRoots is where cfg's writable grants lead. A wrong path is left to newGrant.
+func writableRoots(cfg *policy.Config) ([]string, error) {
+	var roots []string
+	for _, grant := range append([]policy.Grant{{Path: cfg.Scratch}}, cfg.RW...) {
+		if grant.Path != "" {
+			path, err := hostfs.Resolve(grant.Path)
+			if hostfs.Unsure(err) {
+				return nil, err
+			}
+			roots = append(roots, path.Real)
+		}
+	}
+	return roots, nil
+}
+
+// CanWrite reports whether the command may change the resolved path.
+func (s *Set) CanWrite(path string) bool {
+	return slices.ContainsFunc(s.writable, func(root string) bool { return hostfs.Within(path, root) })
+}
+
+type resolver func(name string) (hostfs.Path, error)
+
+func newGrant(resolve resolver, flag, name, dest string) (Grant, error) {
+	grant := Grant{Flag: flag + " " + name, Live: flag == "--live"}
+	var info fs.FileInfo
+	var err error
+	if grant.Path, err = resolve(name); err == nil {
+		info, err = os.Lstat(grant.Real)
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return grant, fmt.Errorf("%s: no such file or directory; correct the path, or create it first", grant.Flag)
+	case err != nil:
+		return grant, fmt.Errorf("%s: %w", grant.Flag, err)
+	}
+	grant.Mode, grant.Dest = info.Mode(), grant.Real
+	if dest != "" {
+		grant.Links = nil
+		grant.Dest, err = filepath.Abs(dest)
+	}
+	return grant, err
+}

@@ -1,0 +1,172 @@
+// Package initrpc carries messages, and descriptors with them, between the
+// supervisor and init over a Unix socket pair.
+//
+// A message is an eight-byte header (body length, number of descriptors), one
+// byte for each batch of descriptors, and the body.
+package initrpc
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"runtime"
+	"slices"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	headerSize = 8
+	// batchSize is below the kernel's limit of 253 descriptors a message.
+	batchSize = 250
+)
+
+// Conn is one end of a pair. Any goroutine may send; one at a time may receive.
+type Conn struct {
+	file    *os.File
+	sending sync.Mutex
+}
+
+// Pair returns a connection and its other end, for a child to inherit.
+func Pair() (*Conn, *os.File, error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("create socket pair: %w", err)
+	}
+	return New(os.NewFile(uintptr(fds[0]), "wire")), os.NewFile(uintptr(fds[1]), "wire"), nil
+}
+
+// New takes over one end of a Pair.
+func New(file *os.File) *Conn { return &Conn{file: file} }
+
+// Close ends the connection and interrupts a Receive. The other end sees that
+// even if a forked child still holds a copy of this one.
+func (c *Conn) Close() error {
+	if raw, err := c.file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
+	}
+	return c.file.Close()
+}
+
+// Send sends v and copies of files.
+func (c *Conn) Send(v any, files ...*os.File) error {
+	body := encode(nil, reflect.ValueOf(v))
+	header := binary.NativeEndian.AppendUint32(nil, uint32(len(body)))
+	header = binary.NativeEndian.AppendUint32(header, uint32(len(files)))
+
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	if len(files) == 0 {
+		body = append(header, body...)
+	} else if _, err := c.file.Write(header); err != nil {
+		return err
+	}
+	for batch := range slices.Chunk(files, batchSize) {
+		if err := c.sendFiles(batch); err != nil {
+			return err
+		}
+	}
+	_, err := c.file.Write(body)
+	return err
+}
+
+// Receive reads the next message into the zero value that v points to.
+// It returns io.EOF once the other end is closed. The files are close-on-exec
+// and keep the sender's blocking mode. If there is no room for them the error
+// is EMFILE, and only that message is lost.
+func (c *Conn) Receive(v any) (files []*os.File, err error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(c.file, header[:]); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			CloseAll(files)
+			files = nil
+		}
+	}()
+	sent := int(binary.NativeEndian.Uint32(header[4:]))
+	for range (sent + batchSize - 1) / batchSize {
+		batch, err := c.receiveFiles()
+		files = append(files, batch...)
+		if err != nil {
+			return files, err
+		}
+	}
+	body := make([]byte, binary.NativeEndian.Uint32(header[:4]))
+	if _, err := io.ReadFull(c.file, body); err != nil {
+		return files, err
+	}
+	if len(files) < sent {
+		return files, fmt.Errorf("receive descriptors: %w", unix.EMFILE)
+	}
+	return files, decode(body, reflect.ValueOf(v).Elem())
+}
+
+// CloseAll closes files that were sent or received.
+func CloseAll(files []*os.File) {
+	for _, file := range files {
+		_ = file.Close()
+	}
+}
+
+func (c *Conn) sendFiles(files []*os.File) error {
+	defer runtime.KeepAlive(files)
+	fds := make([]int, len(files))
+	for i, file := range files {
+		fds[i] = int(file.Fd())
+	}
+	return c.whenReady(syscall.RawConn.Write, func(fd int) error {
+		return unix.Sendmsg(fd, []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL)
+	})
+}
+
+// receiveFiles returns as many of one batch as the process has room for.
+func (c *Conn) receiveFiles() ([]*os.File, error) {
+	control := make([]byte, unix.CmsgSpace(4*batchSize))
+	var n, controlSize int
+	err := c.whenReady(syscall.RawConn.Read, func(fd int) (err error) {
+		n, controlSize, _, _, err = unix.Recvmsg(fd, []byte{0}, control, unix.MSG_CMSG_CLOEXEC)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if n == 0 {
+		return nil, io.ErrUnexpectedEOF
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:controlSize])
+	if err != nil {
+		return nil, err
+	}
+	var files []*os.File
+	for _, message := range messages {
+		fds, _ := unix.ParseUnixRights(&message)
+		for _, fd := range fds {
+			files = append(files, os.NewFile(uintptr(fd), "received"))
+		}
+	}
+	return files, nil
+}
+
+// whenReady repeats op, waiting in the runtime's poller, until it does not block.
+func (c *Conn) whenReady(wait func(syscall.RawConn, func(uintptr) bool) error, op func(fd int) error) error {
+	raw, err := c.file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var opErr error
+	err = wait(raw, func(fd uintptr) bool {
+		opErr = op(int(fd))
+		return !errors.Is(opErr, unix.EAGAIN)
+	})
+	if err != nil {
+		return err
+	}
+	return opErr
+}

@@ -1,0 +1,32 @@
+package initrpc
+
+import (
+	"errors"
+	"syscall"
+)
+
+// Error is an error that crosses the wire with its errno.
+type Error struct {
+	Message string
+	Errno   syscall.Errno
+}
+
+// NewError returns err as an Error, or nil for nil.
+func NewError(err error) *Error {
+	if err == nil {
+		return nil
+	}
+	e := &Error{Message: err.Error()}
+	errors.As(err, &e.Errno)
+	return e
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Unwrap returns the errno, if the error had one.
+func (e *Error) Unwrap() error {
+	if e.Errno == 0 {
+		return nil
+	}
+	return e.Errno
+}
