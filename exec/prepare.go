@@ -186,8 +186,9 @@ func (p *Process) Prepare(spec Spec) error {
 	defer initrpc.CloseAll(trees)
 	defer p.streams.CloseEnds()
 	defer p.limits.Sweep() // while init starts
+	setup.Files = slices.Concat(trees, p.limits.JoinFiles(), p.streams.Ends)
 	// If init has failed already, Ready says why.
-	if err := p.control.Send(setup, slices.Concat(trees, p.limits.JoinFiles(), p.streams.Ends)...); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+	if err := p.control.Send(setup); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
 		return err
 	}
 	return nil
@@ -198,10 +199,11 @@ func (p *Process) Ready() (err error) {
 	if <-p.spawned; p.spawnErr != nil {
 		return p.spawnErr
 	}
-	var report pid1.Report
-	if p.files, err = p.control.Receive(&report); err != nil {
+	report, err := initrpc.Expect[pid1.Report](p.control)
+	if err != nil {
 		return p.explainEarlyEnd(err)
 	}
+	p.files = report.Files
 	if report.Err != nil {
 		return report.Err
 	}

@@ -101,8 +101,7 @@ func (p *Process) Wait() (Exit, error) {
 
 func (p *Process) lastReport() (pid1.Exit, error) {
 	for {
-		var report pid1.Report
-		_, err := p.control.Receive(&report)
+		report, err := initrpc.Expect[pid1.Report](p.control)
 		switch {
 		case report.Exit != nil:
 			if report.Err != nil {

@@ -54,7 +54,7 @@ func launch(args []string) {
 		panic(errno)
 	}
 	sent := make(chan error)
-	go func() { sent <- initrpc.New(os.NewFile(3, "test")).Send(true, os.NewFile(listener, "listener")) }()
+	go func() { sent <- initrpc.New(os.NewFile(3, "test")).Send(launched{os.NewFile(listener, "listener")}) }()
 	check(<-sent)
 	if root {
 		gid := must(strconv.Atoi(args[1]))
@@ -62,6 +62,11 @@ func launch(args []string) {
 	}
 	check(syscall.Exec(args[2], args[2:], os.Environ()))
 }
+
+// launched is the launcher's message to the test.
+type launched struct{ Listener *os.File }
+
+func init() { initrpc.Register(launched{}) }
 
 // A step is the nth call of one kind by the supervisor, by init, or by the child that becomes the command.
 type step struct {
@@ -113,7 +118,7 @@ func (in *injector) run(h *host, args []string) box.Result {
 	began := time.Now()
 	p := h.StartCmd(cmd)
 	check(end.Close())
-	listener := must(conn.Receive(new(bool)))[0]
+	listener := must(initrpc.Expect[launched](conn)).Listener
 	defer listener.Close()
 	// Since Linux 6.6 the two sides can take turns on one processor, which is several times faster.
 	_ = unix.IoctlSetInt(int(listener.Fd()), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)

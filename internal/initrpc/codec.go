@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"reflect"
 )
 
@@ -12,77 +13,110 @@ import (
 // and lengths as varints, strings byte for byte. JSON and gob first study each type, which in a new
 // process costs each start a millisecond; JSON would also replace the invalid UTF-8 that paths may hold.
 //
-// An empty slice or map arrives as nil. A struct has only exported fields, at least one, or else
-// starts with an unexported one and marshals itself.
+// An empty slice or map arrives as nil. A struct has only exported fields, or else starts with an
+// unexported one and marshals itself. A slice must not hold structs without fields. An *os.File
+// crosses as a flag that says whether it is set, and its descriptor travels beside the bytes.
 
 var errMalformed = errors.New("malformed message")
 
-func isOpaque(v reflect.Value) bool { return v.Kind() == reflect.Struct && !v.Field(0).CanInterface() }
-
-func appendBytes[T string | []byte](b []byte, data T) []byte {
-	return append(binary.AppendUvarint(b, uint64(len(data))), data...)
+func isOpaque(v reflect.Value) bool {
+	return v.Kind() == reflect.Struct && v.NumField() > 0 && !v.Field(0).CanInterface()
 }
 
-func appendFlag(b []byte, set bool) []byte {
+var fileType = reflect.TypeFor[*os.File]()
+
+// encode returns a message's bytes, which start with the name of its type, and its files.
+func encode(message any) ([]byte, []*os.File) {
+	var e encoder
+	e.bytes([]byte(reflect.TypeOf(message).String()))
+	e.value(reflect.ValueOf(message))
+	return e.body, e.files
+}
+
+type encoder struct {
+	body  []byte
+	files []*os.File
+}
+
+func (e *encoder) number(n uint64) { e.body = binary.AppendUvarint(e.body, n) }
+
+func (e *encoder) bytes(data []byte) {
+	e.number(uint64(len(data)))
+	e.body = append(e.body, data...)
+}
+
+func (e *encoder) flag(set bool) {
 	if set {
-		return append(b, 1)
+		e.number(1)
+	} else {
+		e.number(0)
 	}
-	return append(b, 0)
 }
 
-func encode(b []byte, v reflect.Value) []byte {
+func (e *encoder) value(v reflect.Value) {
 	switch kind := v.Kind(); {
 	case kind == reflect.Bool:
-		return appendFlag(b, v.Bool())
+		e.flag(v.Bool())
 	case v.CanInt():
-		return binary.AppendUvarint(b, uint64(v.Int()))
+		e.number(uint64(v.Int()))
 	case v.CanUint():
-		return binary.AppendUvarint(b, v.Uint())
+		e.number(v.Uint())
 	case kind == reflect.String:
-		return appendBytes(b, v.String())
+		e.bytes([]byte(v.String()))
+	case kind == reflect.Pointer && v.IsNil():
+		e.flag(false)
+	case v.Type() == fileType:
+		e.flag(true)
+		e.files = append(e.files, v.Interface().(*os.File))
 	case kind == reflect.Pointer:
-		if b = appendFlag(b, !v.IsNil()); !v.IsNil() {
-			b = encode(b, v.Elem())
-		}
+		e.flag(true)
+		e.value(v.Elem())
 	case kind == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8:
-		return appendBytes(b, v.Bytes())
+		e.bytes(v.Bytes())
 	case kind == reflect.Slice || kind == reflect.Array:
 		if kind == reflect.Slice {
-			b = binary.AppendUvarint(b, uint64(v.Len()))
+			e.number(uint64(v.Len()))
 		}
 		for i := range v.Len() {
-			b = encode(b, v.Index(i))
+			e.value(v.Index(i))
 		}
 	case kind == reflect.Map:
-		b = binary.AppendUvarint(b, uint64(v.Len()))
+		e.number(uint64(v.Len()))
 		for key, value := range v.Seq2() {
-			b = encode(encode(b, key), value)
+			e.value(key)
+			e.value(value)
 		}
 	case isOpaque(v):
 		data, _ := v.Interface().(encoding.BinaryMarshaler).MarshalBinary() // those of netip never fail
-		return appendBytes(b, data)
+		e.bytes(data)
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
-			b = encode(b, v.Field(i))
+			e.value(v.Field(i))
 		}
 	default:
-		panic(fmt.Sprint("wire cannot carry ", v.Type()))
+		panic(fmt.Sprint("a message cannot carry ", v.Type()))
 	}
-	return b
 }
 
-// decode fills the zero value v from all of b.
-func decode(b []byte, v reflect.Value) error {
-	d := decoder{rest: b}
-	if d.value(v); d.failed || len(d.rest) > 0 {
-		return errMalformed
+// decode builds a message from all of body and files. A file may be nil, if it was lost.
+func decode(body []byte, files []*os.File) (any, error) {
+	d := decoder{rest: body, files: files}
+	t, known := messageTypes[string(d.bytes())]
+	if !known {
+		return nil, errMalformed
 	}
-	return nil
+	message := reflect.New(t).Elem()
+	d.value(message)
+	if d.failed || len(d.rest) > 0 || len(d.files) > 0 {
+		return nil, errMalformed
+	}
+	return message.Interface(), nil
 }
 
 // Once it has failed, a decoder reads only zeros.
 type decoder struct {
 	rest   []byte
+	files  []*os.File
 	failed bool
 }
 
@@ -115,6 +149,17 @@ func (d *decoder) bytes() (data []byte) {
 	return data
 }
 
+func (d *decoder) file() (file *os.File) {
+	switch {
+	case d.number() == 0:
+	case len(d.files) == 0:
+		d.fail()
+	default:
+		file, d.files = d.files[0], d.files[1:]
+	}
+	return file
+}
+
 func (d *decoder) value(v reflect.Value) {
 	switch kind := v.Kind(); {
 	case kind == reflect.Bool:
@@ -125,6 +170,8 @@ func (d *decoder) value(v reflect.Value) {
 		v.SetUint(d.number())
 	case kind == reflect.String:
 		v.SetString(string(d.bytes()))
+	case v.Type() == fileType:
+		v.Set(reflect.ValueOf(d.file()))
 	case kind == reflect.Pointer:
 		if d.number() != 0 {
 			v.Set(reflect.New(v.Type().Elem()))

@@ -29,14 +29,18 @@ var samples = []sample{{}, {
 	Local: netip.MustParseAddrPort("[2001:db8::1]:53"),
 }}
 
-func decodeSample(b []byte) (s sample, err error) {
-	err = decode(b, reflect.ValueOf(&s).Elem())
-	return s, err
+func init() { Register(sample{}) }
+
+func encodeSample(s any) []byte {
+	b, _ := encode(s)
+	return b
 }
+
+func decodeSample(b []byte) (any, error) { return decode(b, nil) }
 
 func TestValuesCrossWholeOrNotAtAll(t *testing.T) {
 	for _, want := range samples {
-		b := encode(nil, reflect.ValueOf(want))
+		b := encodeSample(want)
 		if got, err := decodeSample(b); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, %v; want %+v", got, err, want)
 		}
@@ -53,14 +57,14 @@ func TestValuesCrossWholeOrNotAtAll(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	for _, s := range samples {
-		f.Add(encode(nil, reflect.ValueOf(s)))
+		f.Add(encodeSample(s))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		first, err := decodeSample(b)
 		if err != nil {
 			return
 		}
-		if second, err := decodeSample(encode(nil, reflect.ValueOf(first))); err != nil || !reflect.DeepEqual(first, second) {
+		if second, err := decodeSample(encodeSample(first)); err != nil || !reflect.DeepEqual(first, second) {
 			t.Errorf("%+v came back as %+v, %v", first, second, err)
 		}
 	})

@@ -1,8 +1,10 @@
-// Package initrpc carries messages, and descriptors with them, between the
-// supervisor and init over a Unix socket pair.
+// Package initrpc carries messages between the supervisor and init over a Unix socket pair.
 //
-// A message is an eight-byte header (body length, number of descriptors), one
-// byte for each batch of descriptors, and the body.
+// Each message is a Go type of its own. A descriptor travels in a field of type *os.File,
+// so both ends know it by that field's name.
+//
+// On the socket, a message is an eight-byte header (body length, number of descriptors),
+// one byte for each batch of descriptors, and the body.
 package initrpc
 
 import (
@@ -11,7 +13,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"reflect"
 	"runtime"
 	"slices"
 	"sync"
@@ -38,7 +39,7 @@ func Pair() (*Conn, *os.File, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("create socket pair: %w", err)
 	}
-	return New(os.NewFile(uintptr(fds[0]), "wire")), os.NewFile(uintptr(fds[1]), "wire"), nil
+	return New(os.NewFile(uintptr(fds[0]), "initrpc")), os.NewFile(uintptr(fds[1]), "initrpc"), nil
 }
 
 // New takes over one end of a Pair.
@@ -53,9 +54,9 @@ func (c *Conn) Close() error {
 	return c.file.Close()
 }
 
-// Send sends v and copies of files.
-func (c *Conn) Send(v any, files ...*os.File) error {
-	body := encode(nil, reflect.ValueOf(v))
+// Send sends a message of a registered type, with copies of its files.
+func (c *Conn) Send(message any) error {
+	body, files := encode(message)
 	header := binary.NativeEndian.AppendUint32(nil, uint32(len(body)))
 	header = binary.NativeEndian.AppendUint32(header, uint32(len(files)))
 
@@ -75,19 +76,20 @@ func (c *Conn) Send(v any, files ...*os.File) error {
 	return err
 }
 
-// Receive reads the next message into the zero value that v points to.
-// It returns io.EOF once the other end is closed. The files are close-on-exec
-// and keep the sender's blocking mode. If there is no room for them the error
-// is EMFILE, and only that message is lost.
-func (c *Conn) Receive(v any) (files []*os.File, err error) {
+// Receive returns the next message, or io.EOF once the other end is closed. Its files are
+// close-on-exec and keep the sender's blocking mode.
+//
+// If the process has no room for the files, Receive returns the message without them, and
+// EMFILE. The connection can then still be used.
+func (c *Conn) Receive() (message any, err error) {
 	var header [headerSize]byte
 	if _, err := io.ReadFull(c.file, header[:]); err != nil {
 		return nil, err
 	}
+	var files []*os.File
 	defer func() {
 		if err != nil {
 			CloseAll(files)
-			files = nil
 		}
 	}()
 	sent := int(binary.NativeEndian.Uint32(header[4:]))
@@ -95,17 +97,18 @@ func (c *Conn) Receive(v any) (files []*os.File, err error) {
 		batch, err := c.receiveFiles()
 		files = append(files, batch...)
 		if err != nil {
-			return files, err
+			return nil, err
 		}
 	}
 	body := make([]byte, binary.NativeEndian.Uint32(header[:4]))
 	if _, err := io.ReadFull(c.file, body); err != nil {
-		return files, err
+		return nil, err
 	}
 	if len(files) < sent {
-		return files, fmt.Errorf("receive descriptors: %w", unix.EMFILE)
+		message, err := decode(body, make([]*os.File, sent))
+		return message, errors.Join(err, fmt.Errorf("receive descriptors: %w", unix.EMFILE))
 	}
-	return files, decode(body, reflect.ValueOf(v).Elem())
+	return decode(body, files)
 }
 
 // CloseAll closes files that were sent or received.

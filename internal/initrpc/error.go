@@ -5,7 +5,9 @@ import (
 	"syscall"
 )
 
-// Error is an error that crosses the wire with its errno.
+func init() { Register(&Error{}) }
+
+// Error is an error that keeps its errno. It may be a message, or a field of one.
 type Error struct {
 	Message string
 	Errno   syscall.Errno

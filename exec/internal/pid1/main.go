@@ -77,8 +77,8 @@ func (p *process) run(netMode string) (*Exit, error) {
 		return nil, err
 	}
 
-	var start Request
-	if _, err := p.control.Receive(&start); err != nil {
+	start, err := initrpc.Expect[Request](p.control)
+	if err != nil {
 		return nil, err
 	}
 	err = p.start(start)
@@ -108,7 +108,9 @@ func resetSignals() {
 }
 
 func (p *process) setUp() error {
-	files, err := p.control.Receive(&p.Setup)
+	setup, err := initrpc.Expect[Setup](p.control)
+	p.Setup = setup
+	files := setup.Files
 	if err != nil {
 		return err
 	}
@@ -150,15 +152,15 @@ func (p *process) setUp() error {
 	if err := cmp.Or(p.fork(), <-dropped); err != nil {
 		return err
 	}
-	return p.control.Send(Report{}, ready...)
+	return p.control.Send(Report{Files: ready})
 }
 
 // serveSignals passes signals on. It ends init, and so the sandbox, once the
 // supervisor is gone (promise 2).
 func (p *process) serveSignals(command int) {
 	for {
-		var request Request
-		if _, err := p.control.Receive(&request); err != nil {
+		request, err := initrpc.Expect[Request](p.control)
+		if err != nil {
 			os.Exit(0)
 		}
 		_ = unix.Kill([...]int{Command: command, Group: -command, Everyone: -1}[request.Target], request.Signal)

@@ -14,6 +14,7 @@
 package pid1
 
 import (
+	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -56,6 +57,7 @@ type Setup struct {
 	// Filter is the default seccomp filter. Profile is the operator's, and Pass its token.
 	Filter, Profile []unix.SockFilter
 	Pass            seccomp.Pass
+	Files           []*os.File
 }
 
 // The files of the first Report. The last is there only if a stream is a terminal.
@@ -92,7 +94,10 @@ type Report struct {
 	// Listing is set when the tree is dead, and Exit waits for the overlays' changes.
 	Listing bool
 	Exit    *Exit
+	Files   []*os.File
 }
+
+func init() { initrpc.Register(Setup{}, Request{}, Report{}) }
 
 // Exit says how the command ended. No process of its tree is left.
 type Exit struct {

@@ -101,7 +101,8 @@ func (l Listeners) Close() {
 }
 
 func (c *Client) receive() (r reply, files []*os.File, err error) {
-	files, err = c.conn.Receive(&r)
+	r, err = initrpc.Expect[reply](c.conn)
+	files = r.Files
 	if errors.Is(err, unix.EMFILE) {
 		return r, nil, err
 	} else if err != nil {
@@ -118,7 +119,8 @@ func (c *Client) receive() (r reply, files []*os.File, err error) {
 func (c *Client) exchange(req request, sent ...*os.File) ([]*os.File, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err := c.conn.Send(req, sent...)
+	req.Spent = sent
+	err := c.conn.Send(req)
 	if initrpc.CloseAll(sent); err != nil {
 		return nil, fmt.Errorf("lost the sandbox's gateway: %w", err)
 	}

@@ -12,6 +12,7 @@ package gateway
 
 import (
 	"net/netip"
+	"os"
 
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/policy"
@@ -69,7 +70,10 @@ type reply struct {
 	Err *initrpc.Error
 	// Families is 1, or 2 if the sandbox has IPv6.
 	Families int
+	Files    []*os.File
 }
+
+func init() { initrpc.Register(request{}, reply{}) }
 
 type operation uint8
 
@@ -98,4 +102,5 @@ type request struct {
 	Inside         bool
 	Addrs          []netip.Addr
 	Ports          []netip.AddrPort
+	Spent          []*os.File
 }

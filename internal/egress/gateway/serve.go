@@ -42,12 +42,11 @@ func Serve(conn *initrpc.Conn, mode policy.NetMode, proc *os.File) {
 		return
 	}
 	for {
-		var req request
-		spent, err := conn.Receive(&req)
+		req, err := initrpc.Expect[request](conn)
 		if err != nil {
 			return
 		}
-		s.spent = append(s.spent, spent...)
+		s.spent = append(s.spent, req.Spent...)
 		if req.Op == opStage {
 			err = s.stage(req)
 		} else {
@@ -63,7 +62,7 @@ func (s *server) reply(conn *initrpc.Conn, err error) error {
 	files := s.files
 	s.files = nil
 	defer initrpc.CloseAll(files)
-	return conn.Send(reply{Err: initrpc.NewError(err), Families: s.families}, files...)
+	return conn.Send(reply{Err: initrpc.NewError(err), Families: s.families, Files: files})
 }
 
 // keep adds a file that was just opened to the next reply.
