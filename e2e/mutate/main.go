@@ -134,28 +134,42 @@ type build struct {
 	programs sync.Map // of packages to func() (string, error)
 }
 
+// apply returns the text that each edited file has after the edits.
+func apply(edits []edit) (map[string]string, error) {
+	texts := map[string]string{}
+	for _, e := range edits {
+		text, edited := texts[e.file]
+		if !edited {
+			original, err := os.ReadFile(e.file)
+			if err != nil {
+				return nil, err
+			}
+			text = string(original)
+		}
+		if n := strings.Count(text, e.old); n != 1 {
+			return nil, fmt.Errorf("%s has %q %d times instead of once", e.file, e.old, n)
+		}
+		texts[e.file] = strings.Replace(text, e.old, e.replacement, 1)
+	}
+	return texts, nil
+}
+
 func newBuild(parent string, edits []edit) (*build, error) {
+	texts, err := apply(edits)
+	if err != nil {
+		return nil, err
+	}
 	dir, err := os.MkdirTemp(parent, "")
 	if err != nil {
 		return nil, err
 	}
 	replaced := map[string]string{}
-	for i, e := range edits {
-		source := e.file
-		if earlier, ok := replaced[e.file]; ok {
-			source = earlier
-		}
-		text, err := os.ReadFile(source)
-		if err != nil {
+	for file, text := range texts {
+		standIn := filepath.Join(dir, fmt.Sprint(len(replaced), ".go"))
+		if err := os.WriteFile(standIn, []byte(text), 0o600); err != nil {
 			return nil, err
 		}
-		if n := strings.Count(string(text), e.old); n != 1 {
-			return nil, fmt.Errorf("%s has %q %d times instead of once", e.file, e.old, n)
-		}
-		replaced[e.file] = filepath.Join(dir, fmt.Sprint(i, ".go"))
-		if err := os.WriteFile(replaced[e.file], []byte(strings.Replace(string(text), e.old, e.replacement, 1)), 0o600); err != nil {
-			return nil, err
-		}
+		replaced[file] = standIn
 	}
 	overlay, err := json.Marshal(map[string]any{"Replace": replaced})
 	if err != nil {
