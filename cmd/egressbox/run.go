@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressbox/egressbox/internal/exitcode"
-	"github.com/egressbox/egressbox/internal/footprint"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"
 )
@@ -86,7 +85,6 @@ func runSandbox(cfg *policy.Config, opts sandbox.Options, signals *signalRelay, 
 	}
 	go signals.passTo(box)
 	live.begin(box)
-	footprint.TrimSoon()
 	report.endWithReader(box)
 	result, err := box.Wait()
 	result.ExitCode = live.end(result.ExitCode)

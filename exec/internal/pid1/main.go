@@ -18,7 +18,6 @@ import (
 	"github.com/egressbox/egressbox/exec/internal/rootfs"
 	"github.com/egressbox/egressbox/internal/egress/gateway"
 	"github.com/egressbox/egressbox/internal/exitcode"
-	"github.com/egressbox/egressbox/internal/footprint"
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/policy"
 )
@@ -87,7 +86,6 @@ func (p *process) run(netMode string) (*Exit, error) {
 		return nil, err
 	}
 	go p.serveSignals(p.command.PID)
-	footprint.TrimSoon()
 	if notRun {
 		_ = unix.Kill(p.command.PID, unix.SIGKILL)
 	}
