@@ -39,14 +39,8 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-type (
-	// An Event is one thing that happened in a run, as the audit log has it.
-	Event = audit.Event
-	// Stats are a run's totals so far.
-	Stats = audit.Stats
-	// A Change is a host path that the command added, changed or deleted under an overlay.
-	Change = exec.Change
-)
+// A Change is a host path that the command added, changed or deleted under an overlay.
+type Change = exec.Change
 
 // Options are the settings of a run that are not policy.
 type Options struct {

@@ -30,6 +30,8 @@ const (
 
 // Event is one thing that happened. Fields that do not apply stay zero. Text is
 // given raw: the Recorder escapes and shortens it.
+//
+// Event, Detail and Stats are public, through the aliases in sandbox/event.go.
 type Event struct {
 	Event   string
 	Verdict string
