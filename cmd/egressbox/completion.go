@@ -37,7 +37,7 @@ func newCompletionCommand() *cobra.Command {
 }
 
 // completeSetting offers values by what the setting's placeholder stands for.
-func completeSetting(s policy.Setting) cobra.CompletionFunc {
+func completeSetting(s *policy.Setting) cobra.CompletionFunc {
 	return func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		switch {
 		case s.Key == "preset":

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/egressbox/egressbox/internal/config"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -122,24 +123,16 @@ func subcommandHelp(cmd *cobra.Command) string {
 // ownFlags describes the flags of cmd that are not settings.
 func ownFlags(cmd *cobra.Command) (rows string) {
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		if _, setting := flag.Value.(*settingFlag); setting || flag.Hidden || flag.Name == "help" {
+		if config.SettingOf(flag) != nil || flag.Hidden || flag.Name == "help" {
 			return
 		}
 		_, help := pflag.UnquoteUsage(flag)
 		if !slices.Contains([]string{"", "false", "0", "0s", "-1", "[]"}, flag.DefValue) && !strings.Contains(help, "default") {
 			help += " (default " + flag.DefValue + ")"
 		}
-		rows += helpRow(strings.TrimSpace("--"+flag.Name+" "+placeholder(flag)), help)
+		rows += helpRow(strings.TrimSpace("--"+flag.Name+" "+config.Placeholder(flag)), help)
 	})
 	return rows
-}
-
-func placeholder(flag *pflag.Flag) string {
-	if setting, ok := flag.Value.(*settingFlag); ok {
-		return setting.Placeholder
-	}
-	name, _ := pflag.UnquoteUsage(flag)
-	return strings.ToUpper(name)
 }
 
 func helpRow(term, text string) string {

@@ -8,10 +8,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
+	"github.com/egressbox/egressbox/internal/config"
 	"github.com/egressbox/egressbox/internal/spelling"
-	"github.com/egressbox/egressbox/policy"
 )
 
 // execute does what the command line says.
@@ -113,21 +112,7 @@ func checkFirstWord(root *cobra.Command, args, names []string) error {
 
 // explainFlagError rewrites the flag parser's complaints so that each names its fix.
 func explainFlagError(cmd *cobra.Command, err error) error {
-	var unknown *pflag.NotExistError
-	var bare *pflag.ValueRequiredError
-	var invalid *pflag.InvalidValueError
-	switch {
-	case errors.As(err, &unknown):
-		return explainUnknownFlag(cmd, unknown)
-	case errors.As(err, &bare):
-		return needsValue(bare.GetFlag().Name, placeholder(bare.GetFlag()))
-	case errors.As(err, &invalid):
-		if _, ours := invalid.GetFlag().Value.(*settingFlag); ours {
-			return invalid.Unwrap()
-		}
-		return fmt.Errorf("--%s cannot be %q; see %s", invalid.GetFlag().Name, invalid.GetValue(), helpCommandLine(cmd))
-	}
-	return fmt.Errorf("%w; see %s", err, helpCommandLine(cmd))
+	return config.ExplainFlagError(cmd.Flags(), err, helpCommandLine(cmd))
 }
 
 func noArguments(cmd *cobra.Command, args []string) error {
@@ -135,28 +120,6 @@ func noArguments(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("%s takes no argument, but got %q; leave it out", cmd.Name(), args[0])
 	}
 	return nil
-}
-
-func needsValue(name, placeholder string) error {
-	return fmt.Errorf("--%s needs a value; write --%s %s", name, name, placeholder)
-}
-
-func explainUnknownFlag(cmd *cobra.Command, err *pflag.NotExistError) error {
-	word, dashes := err.GetSpecifiedName(), "--"
-	if shorts := err.GetSpecifiedShortnames(); shorts != "" {
-		word, _, _ = strings.Cut(shorts, "=")
-		dashes = "-"
-	}
-	var names []string
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
-	nearest, near := policy.NearestKey(word, names...)
-	if !slices.Contains(names, nearest) {
-		nearest, near = spelling.Nearest(word, names)
-	}
-	if near && len(word) > 1 {
-		return fmt.Errorf("unknown flag %s%s; did you mean --%s?", dashes, word, nearest)
-	}
-	return fmt.Errorf("unknown flag %s%s; see %s", dashes, word, helpCommandLine(cmd))
 }
 
 func helpCommandLine(cmd *cobra.Command) string {

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -25,13 +24,7 @@ func newRunCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		load := func() (*policy.Config, error) {
-			cfg, err := flags.load(args)
-			if err == nil {
-				takeStagedEnv(cfg)
-			}
-			return cfg, err
-		}
+		load := func() (*policy.Config, error) { return flags.loadForRun(args) }
 		var result sandbox.Result
 		pauseCollector()
 		cfg, err := load()
@@ -45,17 +38,6 @@ func newRunCommand() *cobra.Command {
 		return signals.ending(result)
 	}
 	return cmd
-}
-
-// takeStagedEnv gives a bare --env NAME the value of EGRESSBOX_ENV_NAME, if that
-// is set. A caller can so keep a value off the command line without it steering
-// egressbox itself, as HOME or SSL_CERT_FILE would.
-func takeStagedEnv(cfg *policy.Config) {
-	for i, name := range cfg.Env {
-		if value, ok := os.LookupEnv("EGRESSBOX_ENV_" + name); ok && !strings.Contains(name, "=") {
-			cfg.Env[i] = name + "=" + value
-		}
-	}
 }
 
 // runSandbox runs cfg's command on this process's streams, and passes signals on
