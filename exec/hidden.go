@@ -12,11 +12,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/egressbox/egressbox/exec/internal/gitindex"
-	"github.com/egressbox/egressbox/exec/internal/layout"
-	"github.com/egressbox/egressbox/exec/internal/pid1"
-	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/base/gitindex"
+	"github.com/egressbox/egressbox/internal/base/layout"
+	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
+	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
 )
 
 // maxHiddenNamed keeps a message about many files to a line.
@@ -49,7 +49,7 @@ func (p *Process) HiddenUse() (use HiddenUse) {
 		if now, err := os.Lstat(standIn.Source); err == nil && !os.SameFile(standIn.Before, now) {
 			replaced = append(replaced, standIn.Source)
 		}
-		wasRead, wasWritten, err := rootfs.StandInUse(private, standIn.Name)
+		wasRead, wasWritten, err := plan.StandInUse(private, standIn.Name)
 		switch {
 		case errors.Is(err, fs.ErrNotExist): // the plan put something else there after all
 		case wasWritten:

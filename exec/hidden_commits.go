@@ -6,8 +6,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/egressbox/egressbox/exec/internal/gitobjects"
-	"github.com/egressbox/egressbox/exec/internal/layout"
+	"github.com/egressbox/egressbox/internal/base/gitobjects"
+	"github.com/egressbox/egressbox/internal/base/layout"
 )
 
 // shortCommitName is how many digits of a commit's ID a message shows.

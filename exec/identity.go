@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/egressbox/egressbox/exec/internal/layout"
+	"github.com/egressbox/egressbox/internal/base/layout"
 	"github.com/egressbox/egressbox/internal/host/privilege"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/egressbox/egressbox/exec/internal/pid1"
+	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
 )
 
 const (

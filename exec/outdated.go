@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/egressbox/egressbox/exec/internal/pid1"
 	"github.com/egressbox/egressbox/internal/host/privilege"
+	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
 )
 
 // Outdated returns a notice if the command was shown a file that the host had since replaced,

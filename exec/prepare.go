@@ -18,16 +18,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/egressbox/egressbox/exec/internal/landlock"
-	"github.com/egressbox/egressbox/exec/internal/layout"
-	"github.com/egressbox/egressbox/exec/internal/limits"
-	"github.com/egressbox/egressbox/exec/internal/pid1"
-	"github.com/egressbox/egressbox/exec/internal/rootfs"
-	"github.com/egressbox/egressbox/exec/internal/seccomp"
-	"github.com/egressbox/egressbox/exec/internal/stdio"
+	"github.com/egressbox/egressbox/internal/base/layout"
+	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/internal/runtime/limits"
+	"github.com/egressbox/egressbox/internal/runtime/native/landlock"
+	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
+	"github.com/egressbox/egressbox/internal/runtime/native/rootfs"
+	"github.com/egressbox/egressbox/internal/runtime/native/seccomp"
+	"github.com/egressbox/egressbox/internal/runtime/stdio"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -174,7 +175,7 @@ func (p *Process) Prepare(spec Spec) error {
 	}
 	p.hints, p.tmpSize = planned.Hints, tmpSize(p.config)
 	p.hidden = hidden{planned.StandIns, planned.Indexes}
-	setup.Plan = rootfs.Plan{Entries: planned.Entries, TmpSize: p.tmpSize, HostRoot: p.identity.UID == 0, SocketsGuarded: socketsGuarded}
+	setup.Plan = plan.Plan{Entries: planned.Entries, TmpSize: p.tmpSize, HostRoot: p.identity.UID == 0, SocketsGuarded: socketsGuarded}
 	setup.Workdir, setup.Env = planned.Workdir, planned.Env
 
 	var trees []*os.File

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/egressbox/egressbox/exec/internal/layout"
+	"github.com/egressbox/egressbox/internal/base/layout"
 	"github.com/egressbox/egressbox/internal/egress/intercept"
 	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/host/hostfs"

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/egressbox/egressbox/exec/internal/seccomp"
+	"github.com/egressbox/egressbox/internal/runtime/native/seccomp"
 )
 
 // maxProfileSize is a hundred times Docker's default profile.

@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/egressbox/egressbox/exec/internal/limits"
-	"github.com/egressbox/egressbox/exec/internal/pid1"
 	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/internal/runtime/limits"
+	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
 )
 
 // killPatience is how long a killed run gets to report and to pass its output

@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/egressbox/egressbox/exec/internal/pid1"
 	"github.com/egressbox/egressbox/internal/host/privilege"
 	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
 )
 
 const self = "/proc/self/exe"

@@ -8,20 +8,21 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/egressbox/egressbox/exec/internal/idmap"
-	"github.com/egressbox/egressbox/exec/internal/rootfs"
+	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 	"github.com/egressbox/egressbox/internal/host/privilege"
 	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/internal/runtime/native/idmap"
+	"github.com/egressbox/egressbox/internal/runtime/native/rootfs"
 )
 
 // openTrees opens the granted paths for an init that is another user, and so
 // cannot pass through the caller's directories. Each is opened with the caller's
 // rights, and handed over as an unattached mount.
-func openTrees(entries []rootfs.Entry, id identity) (paths []string, mounts []*os.File, err error) {
-	kinds := map[string][]rootfs.Kind{}
+func openTrees(entries []plan.Entry, id identity) (paths []string, mounts []*os.File, err error) {
+	kinds := map[string][]plan.Kind{}
 	for _, entry := range entries {
-		if entry.Tree != "" && entry.Kind != rootfs.Device {
+		if entry.Tree != "" && entry.Kind != plan.Device {
 			kinds[entry.Tree] = append(kinds[entry.Tree], entry.Kind)
 		}
 	}
@@ -40,13 +41,13 @@ func openTrees(entries []rootfs.Entry, id identity) (paths []string, mounts []*o
 
 // openTree does without the mount or its idmap where they cannot be had, as in
 // a container. That only leaves the command less, unless it was meant to write.
-func openTree(path string, uses []rootfs.Kind, id identity) (*os.File, error) {
+func openTree(path string, uses []plan.Kind, id identity) (*os.File, error) {
 	source, err := hostfs.Open(path, unix.O_PATH, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
-	written := slices.Contains(uses, rootfs.Writable) || slices.Contains(uses, rootfs.Overlay)
+	written := slices.Contains(uses, plan.Writable) || slices.Contains(uses, plan.Overlay)
 	var mount *os.File
 	err = privilege.AsRoot(func() error {
 		fd, err := rootfs.Clone(int(source.Fd()), "", 0)
@@ -57,7 +58,7 @@ func openTree(path string, uses []rootfs.Kind, id identity) (*os.File, error) {
 		if !id.idmap {
 			return nil
 		}
-		if (slices.Contains(uses, rootfs.View) || slices.Contains(uses, rootfs.Overlay)) && !overlayTakesIdmaps() {
+		if (slices.Contains(uses, plan.View) || slices.Contains(uses, plan.Overlay)) && !overlayTakesIdmaps() {
 			return errors.New("overlayfs takes idmapped mounts from Linux 5.19 on")
 		}
 		return idmap.Apply(fd, idmap.IDs{UID: id.UID, GID: id.GID})

@@ -73,7 +73,7 @@ func interception() []mutation {
 
 // The lab shares the machine's files. These tests write only as its ordinary user, who owns nothing else.
 func files() []mutation {
-	const layout, rootfs = "exec/internal/layout/", "exec/internal/rootfs/"
+	const layout, rootfs = "internal/base/layout/", "internal/runtime/native/rootfs/"
 	return []mutation{
 		{"mounts: read-only", "e2e TestEveryMountIsReadOnlyButThePrivateOnes/user", replace(rootfs+"mount.go", "inert | unix.MOUNT_ATTR_RDONLY", "inert")},
 		{"mounts: masked /proc", "e2e/stress TestEachSetUpStepFailsClosed/relay", replace(rootfs+"build.go", "return b.maskProc(mount)", "return nil")},
@@ -82,7 +82,7 @@ func files() []mutation {
 		{"live views: FIFOs are masked", "e2e TestReadOnlyViewsGuardSocketsAndFIFOs", never(layout+"scan.go", "!guarded")},
 		{"live views: not below a writable place", "e2e TestReadOnlyViewsGuardSocketsAndFIFOs", replace(layout+"live.go", " && !p.inheritsWriting(view)", "")},
 		{"live views: only --rw leads to a socket", "e2e TestReadOnlyViewsGuardSocketsAndFIFOs",
-			never("exec/internal/landlock/landlock.go", "entry.Kind != rootfs.Writable")},
+			never("internal/runtime/native/landlock/landlock.go", "entry.Kind != plan.Writable")},
 		{"live views: hiding wins", "e2e TestLiveViewsKeepHiddenWhatTheHostReplaces", replace(layout+"live.go", "frozen[dest] = true", "delete(frozen, dest)")},
 		{"live views: no host procfs", "e2e TestLiveViewsLeaveOutTheHostsProcesses", replace(layout+"split.go", `{"proc", `, "{")},
 		{"mounts: pinned directories", "e2e TestFilesMoveBesideProtectedOnes/user", never(rootfs+"build.go", "len(entry.Pins) > 0")},
@@ -110,30 +110,30 @@ func files() []mutation {
 	}
 }
 
-func noLandlock() []edit { return never("exec/internal/pid1/command.go", "p.ruleset != nil") }
+func noLandlock() []edit { return never("internal/runtime/native/pid1/command.go", "p.ruleset != nil") }
 
 // These tests bound their own use of memory and processes, and make refused calls with bad arguments.
 func process() []mutation {
-	const command, limits = "exec/internal/pid1/command.go", "exec/internal/limits/"
+	const command, limits = "internal/runtime/native/pid1/command.go", "internal/runtime/limits/"
 	// skip turns one call of the forked child into a harmless one.
 	skip := func(call string) []edit { return replace(command, call, "unix.SYS_GETPID") }
 	return []mutation{
-		{"environment", "e2e TestEnvironmentIsNotInherited", replace("exec/internal/layout/env.go", "slices.Concat(inherited, ", "slices.Concat(os.Environ(), inherited, ")},
+		{"environment", "e2e TestEnvironmentIsNotInherited", replace("internal/base/layout/env.go", "slices.Concat(inherited, ", "slices.Concat(os.Environ(), inherited, ")},
 		{"descriptors", "e2e TestOnlyTheStandardDescriptorsPass/user", skip("unix.SYS_CLOSE_RANGE")},
 		{"streams: input that was read twice", "e2e TestInputThatIsReadTwiceIsAnError",
-			replace("exec/internal/stdio/input.go", "cmp.Or(in.copy(), errShared)", "cmp.Or(in.copy())")},
+			replace("internal/runtime/stdio/input.go", "cmp.Or(in.copy(), errShared)", "cmp.Or(in.copy())")},
 		{"streams: input that ended in a reset", "e2e TestInputThatEndsInAResetIsAnError",
-			replace("exec/internal/stdio/input.go", "errors.Is(err, unix.ENOTCONN)", "errors.Is(err, err)")},
+			replace("internal/runtime/stdio/input.go", "errors.Is(err, unix.ENOTCONN)", "errors.Is(err, err)")},
 		{"streams: dropped output", "e2e TestDroppedOutputIsNoSuccess", never("exec/run.go", "exit.Abandoned && exit.Code == 0")},
 		{"signals: a key that the command read signals nobody outside", "e2e TestTypedInterruptStopsTheCallingScript",
-			replace("exec/internal/stdio/console.go", " && c.commandTakesSignalKeys()", "")},
+			replace("internal/runtime/stdio/console.go", " && c.commandTakesSignalKeys()", "")},
 		{"ids: root's command is nobody", "e2e TestNeverRoot/root", replace("exec/identity.go", "const nobody = 65534", "const nobody = 0")},
 		{"ids: sudo acts as the invoker", "e2e TestNeverRoot/sudo", replace("internal/host/privilege/privilege.go", `name == "0"`, `name != "0"`)},
 		{"capabilities", "e2e TestNeverRoot/user", skip("unix.SYS_PRCTL, unix.PR_CAPBSET_DROP")},
 		{"seccomp: the default filter", "e2e TestSeccompDefault/user", replace(command, "addFilter(s, p.Filter)", "")},
 		{"seccomp: the operator's profile", "e2e/stress TestEachSetUpStepFailsClosed/relay", replace("exec/prepare.go", "setup.Profile, setup.Pass, err =", "_, setup.Pass, err =")},
 		{"set-up: a failed step ends the child", "e2e/stress TestEachSetUpStepFailsClosed/relay",
-			replace("exec/internal/fork/fork.go", "c.args[5]); errno != 0 {", "c.args[5]); errno != 0 && false {")},
+			replace("internal/runtime/native/fork/fork.go", "c.args[5]); errno != 0 {", "c.args[5]); errno != 0 && false {")},
 		{"limits: tasks", "e2e TestLimitPIDs/watchdog/user", replace(limits+"rlimit.go", "add(unix.RLIMIT_NPROC, uint64(l.PIDs))", "")},
 		{"limits: CPU time", "e2e TestLimitCPUTime/watchdog", never(limits+"watch.go", "l.CPUTime > 0")},
 		{"control: a command cannot control a run", "e2e TestCommandCannotControlARun",

@@ -1,0 +1,200 @@
+package layout
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/base/gitindex"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
+)
+
+const (
+	// manyEnvFiles is more than a project has. Among so many, the empty ones are not hidden.
+	manyEnvFiles = 100
+	// maxEnvLinks bounds the links to fix and the directories to pin on the way to dotenv files.
+	maxEnvLinks = 2000
+	// maxPublicSize bounds what is hashed at each start. A larger file stays hidden.
+	maxPublicSize = 1 << 20
+	// maxNamesInHint keeps the hint to a line.
+	maxNamesInHint = 5
+)
+
+// A dotenv is why a file is hidden by convention.
+type dotenv struct {
+	// name is the dotenv file's own, and flag would show it.
+	name, flag string
+	// links lead from that name to the file.
+	links []hostfs.Link
+	// shared is set if the file has another hard link.
+	shared bool
+	// closed is set if the links end at a directory that cannot be searched.
+	closed bool
+}
+
+// isEnvFile reports whether name is that of a dotenv file, but not of a template for one.
+func isEnvFile(name string) bool {
+	return (name == ".env" || name == ".envrc" || strings.HasPrefix(name, ".env.")) &&
+		!slices.Contains([]string{".example", ".sample", ".template"}, filepath.Ext(name))
+}
+
+// envFiles lists the dotenv files in dir.
+func envFiles(dir string) ([]string, error) {
+	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	names, err := file.Readdirnames(0)
+	names = slices.DeleteFunc(names, func(name string) bool { return !isEnvFile(name) })
+	slices.Sort(names)
+	return names, err
+}
+
+func (p *planner) hideEnvFiles(dir string) {
+	names, err := envFiles(dir)
+	p.lockedOut(dir, err)
+	found := map[string]*hiddenFile{}
+	for _, name := range names {
+		// A link may stand for a file that is shown anyway; then that one is hidden.
+		path, err := hostfs.Resolve(filepath.Join(dir, name))
+		if errors.Is(err, fs.ErrPermission) && len(path.Links) > 0 {
+			// Earlier code may have closed the directory, for this command to open again.
+			if closed := lastReachable(path.Real); p.Grants.CanWrite(closed) {
+				found[closed] = &hiddenFile{dotenv: &dotenv{name: name, links: path.Links, closed: true}}
+			}
+		}
+		if !p.looked(err) || p.named(path.Real) || p.hiddenFiles[path.Real] != nil || len(path.Links) > 0 && p.runsPrograms(path.Real) {
+			continue
+		}
+		// Password managers serve the file as a FIFO.
+		info, err := os.Lstat(path.Real)
+		if !p.looked(err) || info.Mode().Type()&^fs.ModeNamedPipe != 0 || info.Mode().IsRegular() && info.Size() == 0 && len(names) > manyEnvFiles {
+			continue
+		}
+		if found[path.Real] == nil {
+			flag := "--ro "
+			if !info.Mode().IsRegular() {
+				flag = "--rw "
+			}
+			found[path.Real] = &hiddenFile{dotenv: &dotenv{
+				name: name, flag: flag + strings.TrimPrefix(path.Real, p.startDir+"/"),
+				links: path.Links, shared: info.Sys().(*syscall.Stat_t).Nlink > 1,
+			}}
+		}
+	}
+	if len(found) > maxHidden || tooManyLinks(found) {
+		const reason = "holds too many .env files, or what they link to, to hide them one by one"
+		p.hideWhole(dir, reason)
+		maps.DeleteFunc(found, func(path string, _ *hiddenFile) bool { return hostfs.Within(path, dir) })
+		for _, grant := range p.Grants.Writable {
+			inGrant := func(path string) bool { return hostfs.Within(path, grant.Real) }
+			if slices.ContainsFunc(slices.Collect(maps.Keys(found)), inGrant) {
+				p.hideWhole(grant.Real, reason)
+			}
+		}
+		for _, file := range found {
+			file.dotenv.links = nil // their first is out of reach now
+		}
+	}
+	for path, file := range found {
+		if file.dotenv.closed {
+			p.hideWhole(path, "cannot be searched for what "+file.dotenv.name+" links to")
+			p.fixLinks(file.dotenv.links)
+		} else {
+			p.hiddenFiles[path] = file
+		}
+	}
+}
+
+// tooManyLinks reports whether the links to these files, and the directories above them, are too many to mount.
+func tooManyLinks(found map[string]*hiddenFile) bool {
+	mounts := map[string]bool{}
+	add := func(path string) {
+		for ; path != "/" && !mounts[path]; path = filepath.Dir(path) {
+			mounts[path] = true
+		}
+	}
+	for path, file := range found {
+		add(filepath.Dir(path))
+		longest := len(path)
+		for _, l := range file.dotenv.links {
+			add(l.Path)
+			longest = max(longest, len(l.Path))
+		}
+		if len(mounts) > maxEnvLinks || len(file.dotenv.links) > 0 && longest > maxSearchPath {
+			return true
+		}
+	}
+	return false
+}
+
+// runsPrograms reports whether path is part of the system or a toolchain. A planted
+// link such as ".env.1 -> /usr/bin/python3" must not take that from every later run.
+func (p *planner) runsPrograms(path string) bool {
+	return p.inSystem(path) || slices.ContainsFunc(p.Toolchains, func(dir string) bool { return hostfs.Within(path, dir) })
+}
+
+// hideWhole is the last resort for a directory in which not all that must be hidden can be found or covered.
+func (p *planner) hideWhole(dir, reason string) {
+	if len(p.views(dir)) > 0 {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("%s %s, so all of it is hidden and read-only", dir, reason))
+	}
+	p.hideDir(dir)
+}
+
+// settleEnvFiles shows again the dotenv files that are no secret, and tells of the others.
+func (p *planner) settleEnvFiles() {
+	var names, flags []string
+	var links []hostfs.Link
+	for _, path := range slices.Sorted(maps.Keys(p.hiddenFiles)) {
+		file := p.hiddenFiles[path]
+		switch {
+		case file.dotenv == nil:
+		case slices.ContainsFunc(file.views, func(v view) bool { return p.repositoryOf(v.dest).hasContent(path, v.dest) }):
+			delete(p.hiddenFiles, path)
+		default:
+			names, flags, links = append(names, file.dotenv.name), append(flags, file.dotenv.flag), append(links, file.dotenv.links...)
+			if file.dotenv.shared && len(names) <= maxNamesInHint {
+				p.Notices = append(p.Notices, path+" is hidden, but has another hard link, which is not; to part them, replace the file with a copy")
+			}
+		}
+	}
+	p.fixLinks(links)
+	if len(names) > maxNamesInHint {
+		names = append(names[:maxNamesInHint], "and more")
+	}
+	if len(names) > 0 {
+		p.Hints = append(p.Hints, fmt.Sprintf("%s in the working directory was hidden; if the command needs it, add %s", strings.Join(names, ", "), flags[0]))
+	}
+}
+
+// hasContent reports whether the file at path, shown at dest, holds just what the command can ask git for.
+//
+// An entry in the index proves nothing, since earlier code may have written it. But to
+// write the hash of this very content, that code would have had to know the content.
+func (r *repository) hasContent(path, dest string) bool {
+	entry, tracked := r.entry(dest)
+	if !tracked || !entry.IsFile() || !r.showsObjects {
+		return false
+	}
+	file, err := gitindex.Open(unix.AT_FDCWD, path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || info.Size() > maxPublicSize {
+		return false
+	}
+	id, err := gitindex.BlobID(r.hash, file, info.Size())
+	return err == nil && id == entry.ID
+}

@@ -1,0 +1,143 @@
+package layout
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/egressbox/egressbox/internal/base/plan"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
+)
+
+// neverWorkdirs hold the host's configuration, sockets, processes and devices.
+var neverWorkdirs = []string{"/etc", "/run", "/proc", "/sys", "/dev"}
+
+// maxArgsExplained bounds the look at a long command line.
+const maxArgsExplained = 256
+
+func (p *planner) addWorkdir() error {
+	name := cmp.Or(p.Request.Workdir, p.Grants.Scratch, ".")
+	if dest := filepath.Clean(name); filepath.IsAbs(dest) && p.insideOnly(dest) {
+		p.Layout.Workdir = dest
+		if mount := p.cover(dest); mount.Kind.FromHost() {
+			p.hostDir = rebase(dest, mount.Dest, mount.Source)
+		}
+		return nil
+	}
+	path, err := p.Grants.ResolveToShow(name)
+	if err != nil {
+		return fmt.Errorf("working directory %s: %w; give --workdir a directory that exists", name, err)
+	}
+	dir := path.Real
+	if _, err := os.Lstat(dir + "/."); err != nil {
+		return fmt.Errorf("working directory %s: %w; give --workdir a directory that you can enter", dir, errors.Unwrap(err))
+	}
+	p.Layout.Workdir, p.hostDir = dir, dir
+	p.addLinks(path.Links)
+
+	cover := p.cover(dir)
+	switch {
+	case cover.Kind.FromHost() && cover.Tree != "": // granted, perhaps from another place
+		p.hostDir = rebase(dir, cover.Dest, cover.Source)
+	case p.inSystem(dir) && p.accounts.holdsHome(dir), slices.Contains(systemDirs, dir):
+	case dir == "/tmp":
+		p.showNamedFiles(dir)
+	case slices.ContainsFunc(neverWorkdirs, func(top string) bool { return hostfs.Within(dir, top) }):
+		p.withhold(dir, "belongs to the system")
+	case p.accounts.isHome(dir):
+		p.showHome(dir)
+	case p.accounts.aboveHomes(dir):
+		p.withhold(dir, "lies above home directories")
+	default:
+		p.put(plan.Entry{Kind: plan.View, Dest: dir, Source: dir, Tree: dir, IsDir: true})
+	}
+	return nil
+}
+
+// checkWorkdir refuses a working directory that --hide or a grant has taken away.
+func (p *planner) checkWorkdir() error {
+	dir := p.Layout.Workdir
+	if entry := p.entries[dir]; entry != nil && entry.IsDir || p.holdsEntries(dir) {
+		return nil
+	}
+	mount := p.cover(dir)
+	if !mount.Kind.FromHost() {
+		return fmt.Errorf("the working directory %s lies in a hidden directory; keep it with --ro %[1]s, or choose another with --workdir", dir)
+	}
+	path, err := p.Grants.Resolve(rebase(dir, mount.Dest, mount.Source))
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("working directory %s: %w", dir, err)
+	case len(path.Links) == 0 && !isDir(path.Real): // a link may lead to another place inside than on the host
+		return fmt.Errorf("the working directory %s is not a directory in %s, which is shown at %s; choose another with --workdir", dir, mount.Source, mount.Dest)
+	}
+	return nil
+}
+
+// insideOnly reports whether dest names a place in the sandbox rather than on the host.
+func (p *planner) insideOnly(dest string) bool {
+	mount := p.cover(dest)
+	return dest == Home || mount.Kind.FromHost() && mount.Source != mount.Dest
+}
+
+func (p *planner) withhold(dir, reason string) {
+	p.Layout.Workdir, p.hostDir = Home, ""
+	p.Notices = append(p.Notices, fmt.Sprintf(
+		"the working directory %s is not shown, as it %s; the command starts in %s (choose another with --workdir)", dir, reason, Home))
+}
+
+// showHome shows the entries of a home that are neither dot files nor other homes.
+func (p *planner) showHome(dir string) {
+	p.putDefault(plan.Entry{Kind: plan.Empty, Dest: dir, IsDir: true})
+	p.showEntries(&plan.Entry{Dest: dir, Source: dir, Tree: dir}, func(name string) bool {
+		return !strings.HasPrefix(name, ".") && !p.accounts.holdsHome(filepath.Join(dir, name))
+	})
+}
+
+// showNamedFiles shows the regular files directly in dir that an argument names.
+// A word inside one does not count: that may be the untrusted code itself.
+func (p *planner) showNamedFiles(dir string) {
+	for _, arg := range p.Args {
+		if option, value, ok := strings.Cut(arg, "="); ok && strings.HasPrefix(option, "-") {
+			arg = value
+		}
+		path := p.onHost(arg)
+		if info, err := os.Lstat(path); p.looked(err) && info.Mode().IsRegular() && filepath.Dir(path) == dir {
+			p.show(path)
+		}
+	}
+}
+
+// explainAbsentArguments leaves a hint for an argument that names a host file
+// which the sandbox lacks.
+func (p *planner) explainAbsentArguments() {
+	for _, arg := range p.Args[:min(len(p.Args), maxArgsExplained)] {
+		if !strings.ContainsAny(arg, "./") {
+			continue
+		}
+		path, err := hostfs.Resolve(p.onHost(arg))
+		advice := ""
+		if !filepath.IsAbs(arg) && p.hostDir != p.startDir && (err != nil || p.hostDir == "") {
+			// It was meant from the starting directory, which is not where the command starts.
+			path, err = hostfs.Resolve(arg)
+			advice = ", and name it by that path"
+		}
+		if err != nil || !p.free(path.Real) || p.holdsEntries(path.Real) || len(p.views(path.Real)) > 0 {
+			continue
+		}
+		p.Hints = append(p.Hints, fmt.Sprintf("%s is not in the sandbox; to show it, add --ro %s%s", arg, path.Real, advice))
+		return
+	}
+}
+
+func (p *planner) onHost(name string) string {
+	if filepath.IsAbs(name) {
+		return filepath.Clean(name)
+	}
+	return filepath.Join(p.hostDir, name)
+}

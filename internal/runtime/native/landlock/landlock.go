@@ -1,0 +1,120 @@
+// Package landlock repeats the mount plan as a Landlock ruleset, so that a flaw
+// in the mounts alone does not open the host's files.
+//
+// It makes the calls itself because the ruleset is enforced in a forked child,
+// where a library cannot run.
+package landlock
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/base/plan"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
+)
+
+const (
+	read = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR
+	// onFiles is all that may be granted on something other than a directory.
+	onFiles = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_WRITE_FILE |
+		unix.LANDLOCK_ACCESS_FS_TRUNCATE | unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
+)
+
+// socketsVersion is the first that can refuse a connection to a socket file.
+const socketsVersion = 9
+
+// handled returns what a kernel with this Landlock version can restrict.
+func handled(version uintptr) (attr unix.LandlockRulesetAttr) {
+	attr.Handled_access_fs = unix.LANDLOCK_ACCESS_FS_REFER<<1 - 1
+	if version >= 3 {
+		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_TRUNCATE
+	}
+	if version >= 6 {
+		attr.Scoped = unix.LANDLOCK_SCOPE_SIGNAL | unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
+	}
+	if version >= socketsVersion {
+		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
+	}
+	return attr
+}
+
+// kernelVersion returns 0 if the kernel has no Landlock.
+func kernelVersion() (uintptr, error) {
+	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	switch errno {
+	case 0:
+		return version, nil
+	case unix.ENOSYS, unix.EOPNOTSUPP, unix.EPERM: // the last from a container's filter
+		return 0, nil
+	}
+	return 0, fmt.Errorf("ask for Landlock's version: %w", errno)
+}
+
+// GuardsSockets reports whether Landlock can keep a command from connecting to the host's sockets.
+func GuardsSockets() (bool, error) {
+	version, err := kernelVersion()
+	return version >= socketsVersion, err
+}
+
+// Ruleset returns the ruleset for the root that was built from the plan and
+// entered, or nil if the kernel has no usable Landlock.
+func Ruleset(planned plan.Plan) (*os.File, error) {
+	version, err := kernelVersion()
+	switch {
+	case err != nil:
+		return nil, err
+	case planned.SocketsGuarded && version < socketsVersion:
+		return nil, errors.New("the root was planned for a Landlock that guards sockets, and init cannot use it")
+	case version < 2: // version 1 forbids every rename between directories
+		return nil, nil
+	}
+	attr := handled(version)
+	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
+	if errno != 0 {
+		return nil, fmt.Errorf("create Landlock ruleset: %w", errno)
+	}
+	file := os.NewFile(ruleset, "landlock")
+	err = allow(ruleset, "/", read)
+	for _, entry := range planned.Entries {
+		if err == nil && entry.Kind.TakesWrites() {
+			err = allow(ruleset, entry.Dest, attr.Handled_access_fs&accessTo(entry))
+		}
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// accessTo returns the rights on an entry that takes writes. What is mounted below it has them too.
+func accessTo(entry plan.Entry) uint64 {
+	access := uint64(math.MaxUint64)
+	if entry.Kind != plan.Writable {
+		// Only --rw leads to a socket of the host's. The command needs no right to reach its own.
+		access &^= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
+	}
+	if !entry.IsDir {
+		access &= onFiles
+	}
+	return access
+}
+
+func allow(ruleset uintptr, path string, access uint64) error {
+	fd, err := hostfs.OpenAt(unix.AT_FDCWD, path, unix.O_PATH, 0)
+	if err != nil {
+		return fmt.Errorf("add Landlock rule for %s: %w", path, err)
+	}
+	defer unix.Close(fd)
+	rule := unix.LandlockPathBeneathAttr{Allowed_access: access, Parent_fd: int32(fd)}
+	_, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
+	if errno != 0 {
+		return fmt.Errorf("add Landlock rule for %s: %w", path, errno)
+	}
+	return nil
+}
