@@ -18,7 +18,7 @@ const (
 	margin       = 12
 )
 
-var charted = []string{"start", "idle", "clone", "https", "request", "connect"}
+var charted = []string{"start", "pss", "clone", "https", "request", "connect"}
 
 func (r *report) chart() string {
 	var body strings.Builder

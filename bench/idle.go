@@ -21,6 +21,8 @@ const (
 	startingAtOnce = 8
 	// memoryReserve is where a crowd stops growing, to spare the machine.
 	memoryReserve = 1 << 30
+	// sharingRuns is how many sandboxes are up while their proportional memory is read.
+	sharingRuns = 10
 )
 
 // idler is a sandbox whose command is cat, waiting for input.
@@ -91,26 +93,35 @@ func (b *bench) crowdTime(s *sandbox) (float64, error) {
 	return b.withIdlers(s, b.crowd, func() (float64, error) { return time.Since(began).Seconds(), nil })
 }
 
-// idleMemory sums the proportional set size of the processes that a sandbox adds to
-// the lab, apart from the command and this program.
-func (b *bench) idleMemory(s *sandbox) (float64, error) {
+// anonymousMemory is what one idle sandbox holds that no file backs, and that the kernel so cannot drop.
+func (b *bench) anonymousMemory(s *sandbox) (float64, error) { return b.idleMemory(s, 1, "Pss_Anon") }
+
+// proportionalMemory is one sandbox's share when several are up. It includes the pages of their
+// programs, which they have in common.
+func (b *bench) proportionalMemory(s *sandbox) (float64, error) {
+	return b.idleMemory(s, sharingRuns, "Pss")
+}
+
+// idleMemory starts n sandboxes, and returns one's share of a field of smaps_rollup. It counts
+// the processes that they add to the lab, apart from the commands and this program.
+func (b *bench) idleMemory(s *sandbox, n int, field string) (float64, error) {
 	before, _ := filepath.Glob("/proc/[0-9]*")
-	return b.withIdlers(s, 1, func() (total float64, _ error) {
-		time.Sleep(time.Second) // until it is idle
+	return b.withIdlers(s, n, func() (float64, error) {
+		time.Sleep(time.Second) // until they are idle
 		now, _ := filepath.Glob("/proc/[0-9]*")
+		var total float64
 		for _, process := range now {
 			args, _ := os.ReadFile(process + "/cmdline")
 			program, _, _ := strings.Cut(string(args), "\x00")
 			if slices.Contains(before, process) || program == "" || program == "/bin/cat" || program == b.self {
 				continue
 			}
-			size := procBytes(process+"/smaps_rollup", "Pss")
-			if size == 0 {
-				return 0, fmt.Errorf("cannot read the memory use of %s", program)
+			if procField(process+"/smaps_rollup", field) == "" {
+				return 0, fmt.Errorf("cannot read %s of %s", field, program)
 			}
-			total += size
+			total += procBytes(process+"/smaps_rollup", field)
 		}
-		return total, nil
+		return total / float64(n), nil
 	})
 }
 

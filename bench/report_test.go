@@ -18,8 +18,8 @@ func TestReportRewritesOnlyTheFigures(t *testing.T) {
 			{"request", "relay"}:  {150e-6, 300e-6, 900e-6},
 			{"https", baseline}:   {1000e6},
 			{"https", "relay"}:    {700e6},
-			{"idle", baseline}:    {0},
-			{"idle", "relay"}:     {11e6},
+			{"pss", baseline}:     {0},
+			{"pss", "relay"}:      {11e6},
 		},
 		failed: map[cell]bool{{"https", "srt"}: true},
 	}

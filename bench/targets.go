@@ -14,7 +14,7 @@ type target struct {
 
 var targets = []target{
 	{"start", "relay", 2, "bwrap"}, {"start", "routed", 5, "bwrap"}, {"start", "offline", 1.3, "bwrap"},
-	{"idle", "relay", 12, ""}, {"idle", "routed", 12, ""},
+	{"pss", "relay", 12, ""}, {"pss", "routed", 12, ""},
 	{"numpy", "relay", 1.03, baseline}, {"numpy", "routed", 1.03, baseline},
 	{"files", "relay", 1.03, baseline}, {"files", "routed", 1.03, baseline},
 	{"clone", "relay", 1.03, baseline}, {"clone", "routed", 1.03, baseline},

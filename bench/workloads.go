@@ -34,7 +34,7 @@ var (
 )
 
 func (b *bench) workloads() []*workload {
-	const life, work, transfer, latency = "Start-up and memory", "Compute and files", "Throughput", "Latency"
+	const life, memory, work, transfer, latency = "Start-up", "Memory", "Compute and files", "Throughput", "Latency"
 	client := func(args ...string) func(*sandbox) (float64, error) {
 		return func(s *sandbox) (float64, error) {
 			return b.number(s, slices.Concat([]string{b.self, clientCommand, b.window.String()}, args)...)
@@ -42,8 +42,10 @@ func (b *bench) workloads() []*workload {
 	}
 	return []*workload{
 		{name: "start", title: "start-up", table: life, unit: milliseconds, needs: starts, sample: b.startUp},
-		{name: "idle", title: "idle memory", table: life, unit: megabytes, needs: starts, sample: b.idleMemory, once: true},
 		{name: "crowd", title: fmt.Sprint(b.crowd, " at once"), table: life, unit: seconds, needs: crowds, sample: b.crowdTime, once: true},
+
+		{name: "anon", title: "anonymous memory", table: memory, unit: megabytes, needs: starts, sample: b.anonymousMemory, once: true},
+		{name: "pss", title: fmt.Sprint("PSS a run, with ", sharingRuns, " at once"), table: memory, unit: megabytes, needs: starts, sample: b.proportionalMemory, once: true},
 
 		{name: "numpy", title: "numpy job", table: work, unit: milliseconds, needs: computes, sample: b.numpy},
 		{name: "files", title: "small file", table: work, unit: microseconds, needs: computes, sample: client("files")},
