@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What scripts/test, stress and bench share: steps, a cache outside the tree, and ways to fill it.
+# What the scripts share: steps, a cache outside the tree, and ways to fill it.
 
 # Not under a home: when root runs the tests, the lab's ordinary user reads from it too.
 cache=/var/tmp/egressbox-test-$(id -u)
@@ -101,4 +101,21 @@ venv() {
 # new major version; the oldest supported Python needs older releases than the newest.
 test_venv() {
   venv "$cache/venv" 'requests<3' 'httpx[http2]<1' 'numpy<3' 'openai<4' 'anthropic<3' 'grpcio<2' 'huggingface_hub<3'
+}
+
+# go_tool PACKAGE VERSION: build a Go program into the cache, unless it is there, and print its path.
+go_tool() {
+  local name=${1##*/}
+  local dir=$cache/$name-$2
+  if [ ! -x "$dir/$name" ]; then
+    say "building $name $2, once"
+    GOBIN=$dir go install "$1@$2" || return
+  fi
+  echo "$dir/$name"
+}
+
+apidiff() {
+  local program
+  program=$(go_tool golang.org/x/exp/cmd/apidiff v0.0.0-20261211212107-2c960c75c82f) || return
+  CGO_ENABLED=0 "$program" "$@"
 }
