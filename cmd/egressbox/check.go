@@ -158,7 +158,7 @@ func (r *checkReport) addMounts(cfg *policy.Config) error {
 		r.Mounts = append(r.Mounts, mountReport{"toolchain", path, path})
 	}
 	warnings, err := credentialWarnings(cfg, granted)
-	r.Warnings = slices.Concat(r.Warnings, granted.Notices, warnings)
+	r.Warnings = append(r.Warnings, slices.Concat(granted.Notices, warnings)...)
 	return err
 }
 
