@@ -8,6 +8,8 @@ import (
 // Config is everything that an operator says about one run: each field is one
 // flag, and the key of the same name in a policy file. A zero field is unset.
 // Paths may be relative to the working directory.
+//
+// Each field but Command and Sources has a row in Settings.
 type Config struct {
 	Command []string
 

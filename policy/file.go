@@ -79,47 +79,48 @@ func (f *policyFile) expression(node *unstable.Node) error {
 	f.keyLines[key] = f.line
 
 	value := node.Value()
+	setting := Setting{Key: CommandKey, List: true}
+	if i >= 0 {
+		setting = f.settings[i]
+	}
 	if value.Kind != unstable.Array {
 		if key == CommandKey && bytes.ContainsAny(value.Data, " \t\n") {
 			return errors.New(`command is not split into words; write it like ["python3", "x.py"] or ["sh", "-c", "..."]`)
 		}
-		return f.scalar(key, value)
+		return f.scalar(&setting, value)
 	}
-	if i >= 0 && !f.settings[i].List {
+	if !setting.List {
 		return fmt.Errorf("%s takes one value, not a list; remove the brackets", key)
 	}
 	for item := value.Children(); item.Next(); {
-		if err := f.scalar(key, item.Node()); err != nil {
+		if err := f.scalar(&setting, item.Node()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (f *policyFile) scalar(key string, node *unstable.Node) error {
+func (f *policyFile) scalar(setting *Setting, node *unstable.Node) error {
+	key := setting.Key
 	f.moveTo(int(node.Raw.Offset))
 	if len(node.Data) > maxValue {
 		return fmt.Errorf("%s has a value of more than %v; check its quotes", key, Size(maxValue))
 	}
 	text := string(node.Data)
+	isNumber := node.Kind == unstable.Integer || node.Kind == unstable.Float
 	switch {
 	case strings.Contains(text, undecodable):
 		return fmt.Errorf("%s %s", key, notUnicode)
-	case node.Kind == unstable.String, node.Kind == unstable.Bool && key == "quiet":
-	case (node.Kind == unstable.Integer || node.Kind == unstable.Float) && key == CommandKey:
-	case (node.Kind == unstable.Integer || node.Kind == unstable.Float) && f.takesNumber(key):
+	case node.Kind == unstable.String:
+	case node.Kind == unstable.Bool && setting.Kind == KindSwitch:
+	case isNumber && key == CommandKey: // the word is kept as it was written
+	case isNumber && (setting.Kind == KindNumber || setting.Kind == KindAmount):
 		text = strings.TrimPrefix(strings.ReplaceAll(text, "_", ""), "+")
 	default:
 		return fmt.Errorf("%s takes text in quotes, not a TOML %s", key, strings.ToLower(node.Kind.String()))
 	}
 	f.values = append(f.values, Value{Key: key, Text: text, File: f.name, Line: f.line})
 	return nil
-}
-
-func (f *policyFile) takesNumber(key string) bool {
-	return slices.ContainsFunc(f.settings, func(s Setting) bool {
-		return s.Key == key && slices.Contains([]string{"N", "SIZE", "TIME", "USER"}, s.Placeholder)
-	})
 }
 
 func (f *policyFile) syntaxError(err error) error {
@@ -158,7 +159,7 @@ func FormatFile(c *Config, locate Locate) string {
 		case len(texts) == 0:
 		case s.List:
 			fmt.Fprintf(&out, "%s = [\n  %s,\n]\n", s.Key, strings.Join(quoteAllTOML(texts), ",\n  "))
-		case s.Placeholder == "" || s.Placeholder == "N":
+		case s.Kind == KindSwitch || s.Kind == KindNumber:
 			fmt.Fprintf(&out, "%s = %s\n", s.Key, texts[0])
 		default:
 			fmt.Fprintf(&out, "%s = %s\n", s.Key, quoteAllTOML(texts)[0])

@@ -29,54 +29,10 @@ type (
 	duration = time.Duration
 )
 
-// A codec reads and writes one kind of value.
-type codec[T any] struct {
-	parse  func(text string, locate Locate) (T, error)
-	format func(value T, locate Locate) string
-}
-
-func pathless[T any](parse func(string) (T, error), format func(T) string) codec[T] {
-	return codec[T]{
-		func(text string, _ Locate) (T, error) { return parse(text) },
-		func(value T, _ Locate) string { return format(value) },
-	}
-}
-
-func oneOf[T comparable](field func(*Config) *T, kind codec[T]) access {
-	return access{
-		set: func(c *Config, text string, locate Locate) error {
-			value, err := kind.parse(text, locate)
-			if err == nil {
-				*field(c) = value
-			}
-			return err
-		},
-		get: func(c *Config, locate Locate) []string {
-			var unset T
-			if *field(c) == unset {
-				return nil
-			}
-			return []string{kind.format(*field(c), locate)}
-		},
-	}
-}
-
-func listOf[T any](field func(*Config) *[]T, kind codec[T]) access {
-	return access{
-		set: func(c *Config, text string, locate Locate) error {
-			value, err := kind.parse(text, locate)
-			if err == nil {
-				*field(c) = append(*field(c), value)
-			}
-			return err
-		},
-		get: func(c *Config, locate Locate) (texts []string) {
-			for _, value := range *field(c) {
-				texts = append(texts, kind.format(value, locate))
-			}
-			return texts
-		},
-	}
+func ruleCodec(parse func(string) (Rule, error)) codec[Rule] {
+	rules := pathless(parse, Rule.String)
+	rules.check = func(Rule) error { return nil } // only a parser can make a Rule, and New refuses a zero one
+	return rules
 }
 
 func textCodec(check func(string) error) codec[string] {
@@ -96,7 +52,10 @@ func pathCodec(keyword string) codec[string] {
 		}
 		return locate(text)
 	}
-	return codec[string]{func(text string, locate Locate) (string, error) { return move(text, locate), nil }, move}
+	return codec[string]{
+		parse:  func(text string, locate Locate) (string, error) { return move(text, locate), nil },
+		format: move,
+	}
 }
 
 func sizeCodec(least Size) codec[Size] {
@@ -155,6 +114,17 @@ func parseSwitch(text string) (bool, error) {
 }
 
 func formatSwitch(on bool) string { return strconv.FormatBool(on) }
+
+func netModeCodec() codec[NetMode] {
+	modes := pathless(parseNetMode, NetMode.String)
+	modes.check = func(mode NetMode) error {
+		if mode > NetNone {
+			return fmt.Errorf("%d is not a network mode; choose NetRelay, NetRouted or NetNone", mode)
+		}
+		return nil
+	}
+	return modes
+}
 
 func parseNetMode(text string) (NetMode, error) {
 	for _, mode := range []NetMode{NetRelay, NetRouted, NetNone} {
@@ -231,6 +201,23 @@ func isASCIIAlphanumeric(r rune) bool {
 	return r < unicode.MaxASCII && (unicode.IsLetter(r) || unicode.IsDigit(r))
 }
 
+// grantCodec checks a Grant as it is, since its path may hold colons that the flag would misread.
+func grantCodec() codec[Grant] {
+	return codec[Grant]{parse: parseGrant, format: formatGrant, check: Grant.validate}
+}
+
+func (g Grant) validate() error {
+	switch {
+	case strings.TrimSpace(g.Path) == "" && g.Dest == "" || g.Path == "":
+		return errors.New("the path is empty; give one, or leave the setting out")
+	case strings.Contains(g.Path+g.Dest, "\x00"):
+		return errors.New("the path holds a NUL byte; remove it")
+	case g.Dest != "" && !path.IsAbs(g.Dest):
+		return fmt.Errorf("the destination %q is relative; start it with /", g.Dest)
+	}
+	return nil
+}
+
 // parseGrant takes the last ":/" to start DEST, so a path may hold other colons.
 func parseGrant(text string, locate Locate) (Grant, error) {
 	if strings.HasSuffix(text, ":ro") || strings.HasSuffix(text, ":rw") {
@@ -252,24 +239,6 @@ func formatGrant(g Grant, locate Locate) string {
 		return locate(g.Path)
 	}
 	return locate(g.Path) + ":" + g.Dest
-}
-
-func setScratch(c *Config, text string, locate Locate) (err error) {
-	grant := Grant{Path: locate(text)}
-	if strings.Contains(text, ":/") {
-		if grant, err = parseGrant(text, locate); err != nil {
-			return err
-		}
-	}
-	c.Scratch, c.ScratchDest = grant.Path, grant.Dest
-	return nil
-}
-
-func getScratch(c *Config, locate Locate) []string {
-	if c.Scratch == "" {
-		return nil
-	}
-	return []string{formatGrant(Grant{Path: c.Scratch, Dest: c.ScratchDest}, locate)}
 }
 
 func checkEnv(text string) error {

@@ -9,8 +9,6 @@ import (
 	"time"
 )
 
-func samePath(path string) string { return path }
-
 func settingNamed(key string) *Setting {
 	all := Settings()
 	return &all[slices.IndexFunc(all, func(s Setting) bool { return s.Key == key })]

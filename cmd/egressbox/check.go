@@ -180,7 +180,7 @@ func (r *checkReport) addSettings(cfg *policy.Config) {
 	for _, s := range policy.Settings() {
 		switch texts := s.Get(&shown, func(path string) string { return path }); {
 		case len(texts) == 0:
-		case s.Group == "Limits" || s.Key == "max-upload":
+		case s.Limit:
 			r.Limits[s.Key] = texts[0]
 		default:
 			r.Settings[s.Key] = texts

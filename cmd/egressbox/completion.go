@@ -36,20 +36,21 @@ func newCompletionCommand() *cobra.Command {
 	}
 }
 
-// completeSetting offers values by what the setting's placeholder stands for.
+// completeSetting offers values by the setting's kind.
 func completeSetting(s *policy.Setting) cobra.CompletionFunc {
 	return func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-		switch {
-		case s.Key == "preset":
+		switch s.Kind {
+		case policy.KindPreset:
 			return presetNames(), cobra.ShellCompDirectiveNoFileComp
-		case s.Key == "net":
+		case policy.KindChoice:
 			return strings.Split(s.Placeholder, "|"), cobra.ShellCompDirectiveNoFileComp
-		case s.Placeholder == "DIR":
+		case policy.KindDir:
 			return nil, cobra.ShellCompDirectiveFilterDirs
-		case strings.HasPrefix(s.Placeholder, "PATH"), strings.HasPrefix(s.Placeholder, "FILE"):
+		case policy.KindPath, policy.KindPolicyFile, policy.KindRuleFile:
 			return nil, cobra.ShellCompDirectiveDefault
+		default:
+			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 }
 

@@ -28,7 +28,7 @@ func newPresetsCommand() *cobra.Command {
 		Short: "list the presets and what each allows",
 		Long: `List the presets and what each allows. Add your own as NAME.toml, or as a list
 of rules in NAME.txt, in /etc/egressbox/presets or ~/.config/egressbox/presets.`,
-		ValidArgsFunction: completeSetting(&policy.Setting{Key: "preset"}),
+		ValidArgsFunction: completeSetting(&policy.Setting{Kind: policy.KindPreset}),
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {

@@ -101,17 +101,18 @@ func (b *build) set(v policy.Value, locate policy.Locate) error {
 	if i < 0 {
 		return fmt.Errorf("%s: no such setting", v.Where())
 	}
-	err := b.settings[i].Check(v.Text)
+	setting := &b.settings[i]
+	err := setting.Check(v.Text)
 	switch {
 	case err != nil:
-	case v.Key == "config":
+	case setting.Kind == policy.KindPolicyFile:
 		err = b.include(locate(v.Text), policy.ParseFile)
-	case v.Key == "allow-file":
+	case setting.Kind == policy.KindRuleFile:
 		err = b.include(locate(v.Text), policy.ParseList)
-	case v.Key == "preset":
+	case setting.Kind == policy.KindPreset:
 		err = b.preset(v.Text)
 	default:
-		err = b.settings[i].Set(&b.config, v.Text, locate)
+		err = setting.Set(&b.config, v.Text, locate)
 	}
 	if err == nil {
 		if b.Seen != nil {

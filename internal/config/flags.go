@@ -19,7 +19,7 @@ func (l *Loader) AddFlags(flags *pflag.FlagSet) {
 	flags.SetInterspersed(false)
 	for _, setting := range policy.Settings() {
 		flag := flags.VarPF(&settingFlag{Setting: setting, into: l}, setting.Key, "", setting.Help)
-		if setting.Placeholder == "" {
+		if setting.Kind == policy.KindSwitch {
 			flag.NoOptDefVal = "true"
 		}
 	}
@@ -56,7 +56,7 @@ func (f *settingFlag) Set(text string) error {
 	}
 	// Letting the last one win would silently drop a --seccomp or an --audit.
 	if !f.List && len(f.given) > 0 && f.given[0] != text {
-		if f.Key == "proxy" { // its URL may hold a password
+		if f.Sensitive {
 			return fmt.Errorf("--%s is given twice, and takes one value; keep one", f.Key)
 		}
 		return fmt.Errorf("--%s is given twice (%q and %q), and takes one value; keep one", f.Key, f.given[0], text)

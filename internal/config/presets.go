@@ -147,8 +147,12 @@ func (b *build) preset(name string) error {
 // parsePreset keeps a preset to what its name suggests: it grants no files and runs nothing.
 func parsePreset(name string, data []byte) ([]policy.Value, error) {
 	values, err := policy.ParseFile(name, data)
+	permitted := map[string]bool{}
+	for _, s := range policy.Settings() {
+		permitted[s.Key] = s.InPreset
+	}
 	for _, v := range values {
-		if !slices.Contains([]string{"allow", "deny", "allow-private", "allow-file", "preset"}, v.Key) {
+		if !permitted[v.Key] {
 			return nil, fmt.Errorf("%s: a preset holds only destinations; move this to a file for --config", v.Where())
 		}
 	}

@@ -18,8 +18,8 @@ func Check(cfg *policy.Config) error {
 }
 
 func check(cfg *policy.Config) (*policy.Policy, error) {
-	if flag := needsRelay(cfg); cfg.Net == policy.NetRouted && flag != "" {
-		return nil, fmt.Errorf("%s needs the relay, which --net routed does not have; drop one of them", flag)
+	if cfg.Net == policy.NetRouted && cfg.NeedsRelay() != "" {
+		return nil, fmt.Errorf("%s needs the relay, which --net routed does not have; drop one of them", cfg.NeedsRelay())
 	}
 	p, err := policy.New(cfg.Allow, cfg.Deny, cfg.AllowPrivate)
 	if err != nil {
@@ -44,27 +44,6 @@ func (n *Network) compile(cfg *policy.Config) (p *policy.Policy, known []netip.A
 		return p.WithOwnAddrs(n.own.get), nil, nil
 	}
 	return p.WithOwnAddrs(func() []netip.Addr { return known }).GuardingOwnAddrs(), known, nil
-}
-
-// needsRelay returns a flag of cfg that routed mode could not honour, if there is one.
-func needsRelay(cfg *policy.Config) string {
-	if i := slices.IndexFunc(cfg.Allow, policy.Rule.NeedsRelay); i >= 0 {
-		return fmt.Sprintf("--allow %q", cfg.Allow[i])
-	}
-	if i := slices.IndexFunc(cfg.Deny, policy.Rule.NeedsRelay); i >= 0 {
-		return fmt.Sprintf("--deny %q", cfg.Deny[i])
-	}
-	switch {
-	case cfg.Proxy != "":
-		return "--proxy"
-	case len(cfg.Publish) > 0:
-		return "--publish"
-	case cfg.MaxUpload != 0:
-		return "--max-upload"
-	case len(cfg.Secret) > 0:
-		return "--secret"
-	}
-	return ""
 }
 
 // Reload swaps the network rules for those of cfg at one instant, and cuts the flows that they do
