@@ -68,9 +68,24 @@ type launched struct{ Listener *os.File }
 
 func init() { initrpc.Register(launched{}) }
 
-// A step is the nth call of one kind by the supervisor, by init, or by the child that becomes the command.
+// A role is a process's place in a run.
+type role string
+
+const (
+	supervisor role = "supervisor" // with any program that it runs on the host
+	initial    role = "init"
+	child      role = "child" // any other process in the sandbox: the command, and those that lead to it
+)
+
+// A process has the same name in every run. Children are numbered in the order of their first calls.
+type process struct {
+	role   role
+	number int
+}
+
+// A step is the nth call of one kind by one process.
 type step struct {
-	process string
+	process process
 	call    int32
 	nth     int
 }
@@ -99,10 +114,13 @@ type injector struct {
 	steps    []step
 	failed   string // describes the call that was failed, if the run came to it
 	launched bool
-	started  bool // the command
+	started  bool      // the command
+	lineage  []process // the command and its ancestors, up to the supervisor
 
-	counts    map[step]int
-	processes map[uint32]string
+	counts   map[step]int
+	threads  map[int]process // by thread id, which for a main thread is the process id
+	children int
+	hasInit  bool
 }
 
 func (in *injector) run(h *host, args []string) box.Result {
@@ -125,7 +143,7 @@ func (in *injector) run(h *host, args []string) box.Result {
 	exited := must(unix.PidfdOpen(p.Pid, 0))
 	defer unix.Close(exited)
 
-	in.counts, in.processes = map[step]int{}, map[uint32]string{}
+	in.counts, in.threads = map[step]int{}, map[int]process{}
 	fds := []unix.PollFd{{Fd: int32(exited), Events: unix.POLLIN}, {Fd: int32(listener.Fd()), Events: unix.POLLIN}}
 	for fds[0].Revents == 0 {
 		if _, err := unix.Poll(fds, -1); err == nil && fds[1].Revents&unix.POLLIN != 0 {
@@ -145,33 +163,60 @@ func (in *injector) answer(listener uintptr) {
 	}
 	reply := response{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 	if !in.launched || in.started || call.ofRuntime() {
-		in.launched = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &reply) && call.call == unix.SYS_EXECVE || in.launched
+		answered := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &reply)
+		if answered && call.call == unix.SYS_EXECVE {
+			in.launched = true
+		}
 		return
 	}
-	kind := step{process: in.process(call.tid), call: call.call}
-	this, failed := step{kind.process, kind.call, in.counts[kind] + 1}, in.failed
+	kind := step{process: in.process(int(call.tid)), call: call.call}
+	this := step{kind.process, kind.call, in.counts[kind] + 1}
+	startsCommand := this.process.role == child && this.call == unix.SYS_EXECVE && this != in.fault
+	if startsCommand {
+		in.lineage = in.ancestry(int(call.tid)) // Once it is answered, they may all be gone.
+	}
+	failed := in.failed
 	if this == in.fault {
 		reply.flags, reply.errno = 0, -int32(unix.ENOMEM)
 		failed = fmt.Sprintf("%+v, arguments %#x %s", this, call.args[:3], call.path())
 	}
-	if ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &reply) {
-		in.counts[kind], in.steps, in.failed = this.nth, append(in.steps, this), failed
-		in.started = this.process == "child" && this.call == unix.SYS_EXECVE && this != in.fault
+	if !ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &reply) {
+		return // A signal has withdrawn it, and the thread will call again.
 	}
+	in.counts[kind] = this.nth
+	in.steps = append(in.steps, this)
+	in.failed, in.started = failed, startsCommand
 }
 
-func (in *injector) process(tid uint32) string {
-	if in.processes[tid] == "" {
-		switch inner := status(int(tid), "NStgid"); inner {
-		case status(int(tid), "Tgid"):
-			in.processes[tid] = "supervisor"
-		case 1:
-			in.processes[tid] = "init"
-		default:
-			in.processes[tid] = "child"
-		}
+// process names the process that a thread belongs to.
+func (in *injector) process(tid int) process {
+	p, known := in.threads[tid]
+	if known {
+		return p
 	}
-	return in.processes[tid]
+	pid, innerPID := status(tid, "Tgid"), status(tid, "NStgid")
+	switch {
+	case pid != tid && pid != 0:
+		p = in.process(pid)
+	case innerPID == pid:
+		p = process{role: supervisor}
+	case innerPID == 1 && !in.hasInit:
+		p, in.hasInit = process{role: initial}, true
+	default:
+		in.children++
+		p = process{child, in.children}
+	}
+	in.threads[tid] = p
+	return p
+}
+
+// ancestry names a process in the sandbox and its ancestors, up to the supervisor.
+func (in *injector) ancestry(pid int) []process {
+	p := in.process(pid)
+	if p.role == supervisor {
+		return []process{p}
+	}
+	return append(in.ancestry(status(pid, "PPid")), p)
 }
 
 // ofRuntime tells, among the calls that are not spared, those that cannot fail or on whose failure Go aborts.

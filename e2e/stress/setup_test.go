@@ -62,13 +62,17 @@ func failEachStep(t *testing.T, b *box.Box, flags string, tries ...string) {
 		}
 	}
 
+	var fired []step
 	var stopped, carriedOn, missed int
 	for i, fault := range sound.steps {
-		if !fullSize() && i%50 != 0 && (fault.process != "child" || fault.nth > 1) {
+		if !fullSize() && !inSample(i, fault) {
 			continue
 		}
 		in := &injector{fault: fault}
 		r := in.run(h, args)
+		if in.failed != "" {
+			fired = append(fired, fault)
+		}
 		gained := slices.DeleteFunc(strings.Split(r.Stdout, "\n"), func(line string) bool { return slices.Contains(usual, line) })
 		switch {
 		case len(gained) > 0:
@@ -87,8 +91,71 @@ func failEachStep(t *testing.T, b *box.Box, flags string, tries ...string) {
 		}
 	}
 	t.Logf("%d steps: %d faults stopped the run, %d left every protection in place, %d steps did not recur", len(sound.steps), stopped, carriedOn, missed)
+	if stopped == 0 || missed > len(fired) {
+		t.Errorf("the test shows little: %d faults fired, %d did not, and %d stopped the run", len(fired), missed, stopped)
+	}
+	checkCoverage(t, sound.lineage, fired)
 	h.RunCmd(h.command("", args...)).Exits(0) // It removes what the others may have left.
 	h.isClean()
+}
+
+// A landmark is a call that every set-up makes. If no fault falls on it, the injector has lost sight
+// of that part of the set-up. If the call has only moved to another process, change its row.
+type landmark struct {
+	what string
+	role role
+	call int32
+}
+
+var landmarks = []landmark{
+	{"opening a grant", supervisor, unix.SYS_OPENAT2},
+	{"telling init what to do", supervisor, unix.SYS_SENDMSG},
+	{"making a mount read-only", initial, unix.SYS_MOUNT_SETATTR},
+	{"placing a mount", initial, unix.SYS_MOVE_MOUNT},
+	{"changing the root", initial, unix.SYS_PIVOT_ROOT},
+	{"configuring the network", initial, unix.SYS_SENDTO},
+	{"closing descriptors", child, unix.SYS_CLOSE_RANGE},
+	{"setting a limit", child, unix.SYS_PRLIMIT64},
+	{"emptying the bounding set", child, unix.SYS_PRCTL},
+	{"dropping capabilities", child, unix.SYS_CAPSET},
+	{"enforcing Landlock", child, unix.SYS_LANDLOCK_RESTRICT_SELF},
+	{"loading a seccomp filter", child, unix.SYS_SECCOMP},
+	{"starting the command", child, unix.SYS_EXECVE},
+}
+
+func (l landmark) marks(s step) bool { return s.process.role == l.role && s.call == l.call }
+
+// inSample chooses the everyday run's faults: every 50th step, and the first of each landmark and
+// of each kind of call in each child.
+func inSample(index int, s step) bool {
+	isLandmark := slices.ContainsFunc(landmarks, func(l landmark) bool { return l.marks(s) })
+	return index%50 == 0 || s.nth == 1 && (isLandmark || s.process.role == child)
+}
+
+// checkCoverage requires that faults fired at each landmark, and in each process that leads to the command.
+func checkCoverage(t *testing.T, lineage []process, fired []step) {
+	if len(lineage) < 3 {
+		t.Errorf("the command's lineage is %v; want the supervisor, init and at least one child", lineage)
+	}
+	for _, p := range lineage {
+		if !slices.ContainsFunc(fired, func(s step) bool { return s.process == p }) {
+			t.Errorf("no fault fired in %+v", p)
+		}
+	}
+	for _, l := range landmarks {
+		if l.call == unix.SYS_LANDLOCK_RESTRICT_SELF && !hasLandlock() {
+			continue
+		}
+		if !slices.ContainsFunc(fired, l.marks) {
+			t.Errorf("no fault fired while %s: system call %d of the %s", l.what, l.call, l.role)
+		}
+	}
+}
+
+// hasLandlock reports whether the kernel has a Landlock that egressbox uses.
+func hasLandlock() bool {
+	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	return errno == 0 && version >= 2
 }
 
 // changesIDs reports a step that makes a process abort if it fails on only one of its threads.
