@@ -2,7 +2,6 @@ package policy
 
 import (
 	"net/netip"
-	"slices"
 	"sync"
 )
 
@@ -30,9 +29,6 @@ func StandIns() netip.Prefix { return netip.PrefixFrom(netip.AddrFrom4([4]byte{2
 var addrTable struct {
 	once   sync.Once
 	ranges []addrRange
-	// whole has, for IPv4 and IPv6 by an address's first byte, the range that holds all such
-	// addresses, if one does. Those need no search.
-	whole [2][256]*addrRange
 }
 
 // addrRanges divides up both address families. The first range that contains an address is its own.
@@ -64,40 +60,13 @@ func addrRanges() []addrRange {
 		add(scopePrivate, "a reserved address", "240.0.0.0/4", "fec0::/10") // not routed in public, but used inside some sites
 		add(scopePublic, "a public address", "0.0.0.0/0", "2000::/3")
 		add(scopeNever, "an unassigned address", "::/0")
-
-		mark := func(p netip.Prefix, r *addrRange) {
-			if p.Bits() > 8 {
-				r = nil
-			}
-			family, first := firstByte(p.Addr())
-			for _, last := firstByte(lastAddr(p)); first <= last; first++ {
-				addrTable.whole[family][first] = r
-			}
-		}
-		for i, r := range slices.Backward(addrTable.ranges) {
-			mark(r.prefix, &addrTable.ranges[i])
-		}
-		for _, t := range translations() {
-			mark(t, nil)
-		}
 	})
 	return addrTable.ranges
-}
-
-func firstByte(addr netip.Addr) (family, b int) {
-	if addr.Is4() {
-		return 0, int(addr.As4()[0])
-	}
-	return 1, int(addr.As16()[0])
 }
 
 // rangeOf places an unmapped address without a zone. A translated address is as public as the IPv4 address in it;
 // one that wraps any other is invalid (RFC 6052, RFC 3056) and could only be meant to get round a guard.
 func rangeOf(addr netip.Addr) addrRange {
-	ranges := addrRanges()
-	if family, b := firstByte(addr); addrTable.whole[family][b] != nil && addr.Zone() == "" {
-		return *addrTable.whole[family][b]
-	}
 	if inner, ok := embeddedIPv4(addr); ok {
 		r := rangeOf(inner)
 		if r.scope != scopePublic {
@@ -105,7 +74,7 @@ func rangeOf(addr netip.Addr) addrRange {
 		}
 		return r
 	}
-	for _, r := range ranges {
+	for _, r := range addrRanges() {
 		if r.prefix.Contains(addr) {
 			return r
 		}

@@ -82,12 +82,8 @@ func (p *Policy) DecideHost(d Dest) Decision {
 // Open returns the ports on which Decide allows d.
 func (p *Policy) Open(d Dest) Ports {
 	d = d.canonical()
-	return p.openBy(p.allowing(d), d)
-}
-
-// openBy is Open, given the allow rules whose host covers d. It overwrites them.
-func (p *Policy) openBy(rules []*rule, d Dest) Ports {
-	if rules = p.reaching(rules, d); len(rules) == 0 {
+	rules := p.reaching(p.allowing(d), d)
+	if len(rules) == 0 {
 		return Ports{}
 	}
 	return portsOfRules(rules).minus(portsOfRules(p.deny.matchDenies(d)))

@@ -1,33 +1,22 @@
 package policy
 
-import "slices"
+import (
+	"net/netip"
+	"slices"
+)
 
-// ruleIndex finds the rules for a host in time that hardly depends on how many other hosts have rules.
+// ruleIndex finds the rules for a host, in time that does not depend on how many other hosts have rules.
 type ruleIndex struct {
 	exact    map[Name][]*rule
 	wildcard map[Name][]*rule
-	prefix   prefixIndex
+	prefix   map[netip.Prefix][]*rule
+	lengths  []int // each length that a key of prefix has, ascending
 	anyHost  []*rule
 }
 
-// indexFor returns an empty index with room for rules. Growing its maps would double the time that a long list takes.
-func indexFor(rules []Rule) ruleIndex {
-	var count [hostLocalhost + 1]int
-	for _, r := range rules {
-		if r.rule != nil {
-			count[r.kind]++
-		}
-	}
-	return ruleIndex{
-		exact:    make(map[Name][]*rule, count[hostExact]),
-		wildcard: make(map[Name][]*rule, count[hostWildcard]),
-		prefix:   prefixIndex{added: make([]prefixRule, 0, count[hostAddress])},
-	}
-}
-
-func addRule(m *map[Name][]*rule, key Name, r *rule) {
+func addRule[K comparable](m *map[K][]*rule, key K, r *rule) {
 	if *m == nil {
-		*m = make(map[Name][]*rule)
+		*m = make(map[K][]*rule)
 	}
 	(*m)[key] = append((*m)[key], r)
 }
@@ -40,11 +29,12 @@ func (x *ruleIndex) add(r *rule) {
 		addRule(&x.wildcard, r.name, r)
 	case hostAny:
 		x.anyHost = append(x.anyHost, r)
-	case hostAddress:
-		x.prefix.add(r.prefix, r)
-	case hostLocalhost:
-		for _, p := range r.prefixes() {
-			x.prefix.add(p, r)
+	case hostAddress, hostLocalhost:
+		for _, prefix := range r.prefixes() {
+			addRule(&x.prefix, prefix, r)
+			if i, found := slices.BinarySearch(x.lengths, prefix.Bits()); !found {
+				x.lengths = slices.Insert(x.lengths, i, prefix.Bits())
+			}
 		}
 	}
 }
@@ -59,7 +49,7 @@ func (x *ruleIndex) match(d Dest) []*rule {
 			found = x.appendWildcards(append(found, x.exact[name]...), name.parent())
 		}
 	}
-	return append(x.prefix.appendRules(found, d.Addr), x.anyHost...)
+	return append(x.appendPrefixes(found, d.Addr), x.anyHost...)
 }
 
 // appendWildcards appends the rules that cover every name under suffix.
@@ -70,14 +60,21 @@ func (x *ruleIndex) appendWildcards(found []*rule, suffix Name) []*rule {
 	return found
 }
 
+// appendPrefixes appends the address rules that cover addr, the narrowest first.
+func (x *ruleIndex) appendPrefixes(found []*rule, addr netip.Addr) []*rule {
+	for _, bits := range slices.Backward(x.lengths) {
+		// A length that only the other family has gives an invalid prefix, which is no key.
+		prefix := netip.PrefixFrom(addr, bits).Masked()
+		found = append(found, x.prefix[prefix]...)
+	}
+	return found
+}
+
 // matchDenies is match for deny rules, which also cover the NAT64 and 6to4 spellings of their addresses.
 func (x *ruleIndex) matchDenies(d Dest) []*rule {
 	found := x.match(d)
-	if len(x.prefix.nodes) == 0 {
-		return found
-	}
 	if inner, ok := embeddedIPv4(d.Addr); ok {
-		found = x.prefix.appendRules(found, inner)
+		found = x.appendPrefixes(found, inner)
 	}
 	return found
 }

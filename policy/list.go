@@ -40,9 +40,6 @@ func errTooManyRules() error {
 
 // listedRule returns the rule on a line, if there is one.
 func listedRule(line string) (string, error) {
-	if isBare(line) {
-		return line, nil // most lines of a long list
-	}
 	words := wordsBeforeComment(line)
 	if len(words) > 1 && (words[0] == "-" || words[0] == "•") {
 		words = words[1:] // a bullet; "*" is not taken for one, being a rule itself
@@ -60,16 +57,6 @@ func listedRule(line string) (string, error) {
 		return "", fmt.Errorf("%q looks like a line of a hosts file; keep only the name, or only the address", rule)
 	}
 	return "", fmt.Errorf("%q has several words; keep one rule a line, and start a comment with #", rule)
-}
-
-// isBare reports whether a line has nothing to strip: no space, quote, comment or separator.
-func isBare(line string) bool {
-	for _, c := range []byte(line) {
-		if c <= '\'' || c > '~' || c == ',' || c == ';' {
-			return false
-		}
-	}
-	return !strings.HasPrefix(line, "//")
 }
 
 func wordsBeforeComment(line string) []string {

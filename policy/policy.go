@@ -35,7 +35,6 @@ func New(allow, deny []Rule, allowPrivate []netip.Prefix) (*Policy, error) {
 		}
 		p.allowPrivate = append(p.allowPrivate, unmapPrefix(prefix))
 	}
-	p.allow = indexFor(allow)
 	for i, r := range slices.Concat(allow, deny) {
 		if r.rule == nil {
 			return nil, errors.New("a rule is the zero Rule; make allow rules with ParseAllow and deny rules with ParseDeny")
@@ -45,11 +44,8 @@ func New(allow, deny []Rule, allowPrivate []netip.Prefix) (*Policy, error) {
 		}
 		p.add(r.rule)
 	}
-	for _, x := range [...]*ruleIndex{&p.allow, &p.deny, &p.allowHTTP, &p.denyHTTP} {
-		x.prefix.sort()
-	}
-	for i := 0; len(p.httpHosts) > 0 && i < len(allow); i++ {
-		if err := p.checkNotPointless(allow[i].rule); err != nil {
+	for _, r := range allow {
+		if err := p.checkNotPointless(r.rule); err != nil {
 			return nil, err
 		}
 	}
@@ -113,7 +109,7 @@ func (p *Policy) checkNotPointless(r *rule) error {
 	}
 	if r.byName() { // these cover whatever address the name has, and a client need not present it
 		for _, all := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-			plain = append(plain, slices.DeleteFunc(p.allow.prefix.appendRules(nil, all), func(r *rule) bool { return r.prefix.Bits() != 0 })...)
+			plain = append(plain, p.allow.prefix[netip.PrefixFrom(all, 0)]...)
 		}
 	}
 	for _, wide := range plain {

@@ -78,11 +78,8 @@ func portsOfRules(rules []*rule) Ports {
 	return Ports{mergeRanges(all.TCP), mergeRanges(all.UDP)}
 }
 
-// sharedWebPorts serves most lines of a long list.
-var sharedWebPorts = [...]PortRange{{80, 80}, {443, 443}}
-
 func everyPort() []PortRange { return []PortRange{{1, math.MaxUint16}} }
-func webPorts() []PortRange  { return sharedWebPorts[:] }
+func webPorts() []PortRange  { return []PortRange{{80, 80}, {443, 443}} }
 
 // mergeRanges sorts and joins ranges in place.
 func mergeRanges(ranges []PortRange) []PortRange {
@@ -130,11 +127,8 @@ func countPorts(ranges []PortRange) (n int) {
 
 // parsePortList reads "443", "5432,6000-6010" or "*".
 func parsePortList(s string) ([]PortRange, error) {
-	switch s {
-	case "*":
+	if s == "*" {
 		return everyPort(), nil
-	case "443":
-		return sharedWebPorts[1:], nil
 	}
 	var ranges []PortRange
 	for item := range strings.SplitSeq(s, ",") {

@@ -17,98 +17,80 @@ type Span struct {
 
 // Spans returns what address and * rules admit with no lookup, less what is denied or guarded.
 // The spans are sorted and disjoint, and leave out loopback.
-func (p *Policy) Spans() []Span { return slices.Collect(p.EachSpan()) }
-
-// EachSpan is Spans, one at a time.
-func (p *Policy) EachSpan() iter.Seq[Span] {
-	return func(yield func(Span) bool) {
-		var last Span
-		for span := range p.pieces {
-			if last.Last.Next() == span.First && last.Ports.Equal(span.Ports) {
-				last.Last = span.Last
-				continue
-			}
-			if !last.Ports.Empty() && !yield(last) {
-				return
-			}
-			last = span
-		}
-		if !last.Ports.Empty() {
-			yield(last)
-		}
+func (p *Policy) Spans() []Span {
+	if len(p.allow.prefix)+len(p.allow.anyHost)+len(p.allowHTTP.prefix) == 0 && p.learnAny == nil {
+		return nil
 	}
-}
-
-// pieces yields the addresses between each two edges that an allow rule covers, with their ports, if any.
-func (p *Policy) pieces(yield func(Span) bool) {
-	if len(p.allow.prefix.nodes)+len(p.allow.anyHost)+len(p.allowHTTP.prefix.nodes) == 0 && p.learnAny == nil {
-		return
-	}
+	// The host's addresses are read once, so that the edges and the answers agree on them.
 	own := p.ownAddrs()
 	p = p.WithOwnAddrs(func() []netip.Addr { return own })
-	plain, http, limits := prefixCursor{prefixIndex: &p.allow.prefix}, prefixCursor{prefixIndex: &p.allowHTTP.prefix}, p.limits()
-	anyHost := slices.Clone(p.allow.anyHost)
-	if p.learnAny != nil {
-		anyHost = append(anyHost, p.learnAny)
-	}
 
-	var rules []*rule
-	// Nothing changes between two edges, so asking about the first address answers for them all.
-	for _, start := range [...]netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		var edge netip.Addr
-		var httpNode int
-		httpEdge, limitEdge := start, start
-		for first := start; first.IsValid(); first = edge {
-			plainNode, plainEdge := plain.advance(first)
-			if first == httpEdge {
-				httpNode, httpEdge = http.advance(first)
-			}
-			if first == limitEdge {
-				_, limitEdge = limits.advance(first)
-			}
-			edge = sooner(limitEdge, sooner(plainEdge, httpEdge))
-			rules = http.appendAround(plain.appendAround(append(rules[:0], anyHost...), plainNode), httpNode)
-			if len(rules) == 0 || first.IsLoopback() || first.Is4In6() {
-				continue
-			}
-			span := Span{first, edge.Prev(), p.openBy(rules, Dest{Addr: first})}
-			if !edge.IsValid() {
-				span.Last = lastAddr(netip.PrefixFrom(first, 0))
-			}
-			if !yield(span) {
-				return
-			}
+	var spans []Span
+	edges := p.edges()
+	for i, first := range edges {
+		// Nothing changes between two edges, so asking about the first address answers for them all.
+		ports := p.Open(Dest{Addr: first})
+		if ports.Empty() || first.IsLoopback() || first.Is4In6() {
+			continue
+		}
+		last := lastAddr(netip.PrefixFrom(first, 0))
+		if i+1 < len(edges) && edges[i+1].Is4() == first.Is4() {
+			last = edges[i+1].Prev()
+		}
+		if n := len(spans) - 1; n >= 0 && spans[n].Last.Next() == first && spans[n].Ports.Equal(ports) {
+			spans[n].Last = last
+		} else {
+			spans = append(spans, Span{first, last, ports})
 		}
 	}
+	return spans
 }
 
-// limits returns every range, other than an allow rule's, at whose edges the answer for a bare address can change.
-func (p *Policy) limits() prefixCursor {
-	var x prefixIndex
+// EachSpan is Spans, one at a time.
+//
+// Deprecated: Use Spans.
+func (p *Policy) EachSpan() iter.Seq[Span] { return slices.Values(p.Spans()) }
+
+// edges returns, sorted, every address at which the answer for a bare address can change.
+func (p *Policy) edges() []netip.Addr {
+	var edges []netip.Addr
+	add := func(prefix netip.Prefix) {
+		edges = append(edges, prefix.Addr())
+		if next := lastAddr(prefix).Next(); next.IsValid() {
+			edges = append(edges, next)
+		}
+	}
+	// Guards and deny rules also cover the NAT64 and 6to4 forms of an IPv4 address.
 	addEverySpelling := func(prefix netip.Prefix) {
-		x.add(prefix, nil)
+		add(prefix)
 		if prefix.Addr().Is4() {
 			for _, t := range translations() {
-				x.add(translate(t, prefix), nil)
+				add(translate(t, prefix))
 			}
 		}
 	}
 	for _, r := range addrRanges() {
 		addEverySpelling(r.prefix)
 	}
-	for _, node := range p.deny.prefix.nodes {
-		addEverySpelling(node.prefix)
+	for prefix := range p.deny.prefix {
+		addEverySpelling(prefix)
 	}
 	for _, own := range p.ownAddrs() {
 		if own.IsValid() {
 			addEverySpelling(singleAddr(own.Unmap()))
 		}
 	}
-	for _, prefix := range p.allowPrivate {
-		x.add(prefix, nil)
+	for prefix := range p.allow.prefix {
+		add(prefix)
 	}
-	x.sort()
-	return prefixCursor{prefixIndex: &x}
+	for prefix := range p.allowHTTP.prefix {
+		add(prefix)
+	}
+	for _, prefix := range p.allowPrivate {
+		add(prefix)
+	}
+	slices.SortFunc(edges, netip.Addr.Compare)
+	return slices.Compact(edges)
 }
 
 // LoopbackPort is a socket to open inside the sandbox, whose flows go to the same address and port of the host.

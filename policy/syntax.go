@@ -33,10 +33,6 @@ func splitRule(s string) (p ruleParts, err error) {
 	if len(s) > maxRuleLength {
 		return p, fmt.Errorf("longer than %d bytes; shorten it", maxRuleLength)
 	}
-	if isPlain(s) { // nearly every line of a long list
-		p.host, p.ports, err = splitHostPorts(s)
-		return p, err
-	}
 	s = strings.TrimSpace(s)
 	methods := ""
 	if i := strings.LastIndexAny(s, " \t"); i >= 0 {
@@ -70,16 +66,6 @@ func splitRule(s string) (p ruleParts, err error) {
 	}
 	p.host, p.ports, err = splitHostPorts(s)
 	return p, err
-}
-
-// isPlain reports whether s can hold nothing but a host and ports.
-func isPlain(s string) bool {
-	for _, c := range []byte(s) {
-		if c <= ' ' || c > '~' || c == '/' || c == '@' {
-			return false
-		}
-	}
-	return true
 }
 
 func parseMethods(s string) ([]string, error) {

@@ -23,41 +23,19 @@ func crowdedAddr(t *rapid.T) netip.Addr {
 
 func TestPrefixIndexAgreesWithASearchOfEveryRule(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var x prefixIndex
+		var x ruleIndex
 		var rules []*rule
-		starts := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
-		edges := slices.Clone(starts)
 		for range rapid.IntRange(0, 30).Draw(t, "rules") {
 			addr := crowdedAddr(t)
 			free := rapid.SampledFrom([]int{0, 1, 2, 3, 4, 24, addr.BitLen()}).Draw(t, "free bits")
-			r := &rule{prefix: netip.PrefixFrom(addr, addr.BitLen()-free).Masked()}
-			x.add(r.prefix, r)
-			rules, edges = append(rules, r), append(edges, r.prefix.Addr())
-			if next := lastAddr(r.prefix).Next(); next.IsValid() {
-				edges = append(edges, next)
-			}
-		}
-		x.sort()
-
-		slices.SortFunc(edges, netip.Addr.Compare)
-		var visited []netip.Addr
-		cursor := prefixCursor{prefixIndex: &x}
-		for _, addr := range starts {
-			for addr.IsValid() {
-				node, edge := cursor.advance(addr)
-				if !slices.Equal(x.appendAround(nil, node), x.appendRules(nil, addr)) {
-					t.Fatalf("%s: the cursor and the search differ", addr)
-				}
-				visited, addr = append(visited, addr), edge
-			}
-		}
-		if want := slices.Compact(edges); !slices.Equal(visited, want) {
-			t.Fatalf("edges %v, want %v", visited, want)
+			r := &rule{kind: hostAddress, prefix: netip.PrefixFrom(addr, addr.BitLen()-free).Masked()}
+			x.add(r)
+			rules = append(rules, r)
 		}
 		slices.SortStableFunc(rules, func(a, b *rule) int { return cmp.Compare(b.prefix.Bits(), a.prefix.Bits()) })
 		for _, addr := range []netip.Addr{crowdedAddr(t), crowdedAddr(t), {}} {
 			want := slices.DeleteFunc(slices.Clone(rules), func(r *rule) bool { return !r.prefix.Contains(addr) })
-			if got := x.appendRules(nil, addr); !slices.Equal(got, want) {
+			if got := x.appendPrefixes(nil, addr); !slices.Equal(got, want) {
 				t.Fatalf("%s: got %d rules, want %d, or in another order", addr, len(got), len(want))
 			}
 		}
