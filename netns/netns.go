@@ -10,25 +10,33 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
 
-// A Namespace is a network namespace with a thread that lives in it. Both last as long as the process.
+// A Namespace is a network namespace with a thread that lives in it. It is safe for concurrent use.
 type Namespace struct {
 	jobs    chan func() error
 	results chan error
+
+	closeOnce sync.Once
+	closing   chan struct{} // closed by Close
+	left      chan struct{} // closed once the thread takes no more jobs
 }
 
 // New starts making a network namespace and returns at once. If that fails, Do says so.
 func New() *Namespace {
-	ns := &Namespace{jobs: make(chan func() error), results: make(chan error)}
+	ns := &Namespace{
+		jobs: make(chan func() error), results: make(chan error),
+		closing: make(chan struct{}), left: make(chan struct{}),
+	}
 	go ns.serve()
 	return ns
 }
 
 func (ns *Namespace) serve() {
-	// Never unlocked, so the runtime gives the thread to no other goroutine.
+	// Never unlocked, so the runtime gives the thread to no other goroutine, and ends it when serve returns.
 	runtime.LockOSThread()
 	if unix.Gettid() == unix.Getpid() {
 		// /proc/self shows the main thread's namespace as the whole process's.
@@ -43,21 +51,39 @@ func (ns *Namespace) serve() {
 		runtime.UnlockOSThread()
 		return
 	}
+	defer close(ns.left)
 	err := unix.Unshare(unix.CLONE_NEWNET)
-	for job := range ns.jobs {
-		if err != nil {
-			ns.results <- fmt.Errorf("create a network namespace: %w", err)
-			continue
+	for {
+		select {
+		case <-ns.closing:
+			return
+		case job := <-ns.jobs:
+			if err != nil {
+				ns.results <- fmt.Errorf("create a network namespace: %w", err)
+			} else {
+				ns.results <- job()
+			}
 		}
-		ns.results <- job()
 	}
 }
 
-// Do calls f in the namespace and waits for it. Goroutines that f starts are outside,
-// and f must not call Do.
+// Do calls f in the namespace and waits for it. Goroutines that f starts are outside, and f must
+// call neither Do nor Close. After Close, Do returns os.ErrClosed and does not call f.
 func (ns *Namespace) Do(f func() error) error {
-	ns.jobs <- f
-	return <-ns.results
+	select {
+	case ns.jobs <- f:
+		return <-ns.results
+	case <-ns.left:
+		return fmt.Errorf("enter a network namespace: %w", os.ErrClosed)
+	}
+}
+
+// Close waits for a Do in progress, and ends the thread. The kernel frees the namespace once every
+// socket and file that was opened in it is closed too. Close may be called more than once.
+func (ns *Namespace) Close() error {
+	ns.closeOnce.Do(func() { close(ns.closing) })
+	<-ns.left
+	return nil
 }
 
 // Open returns the calling thread's network namespace as a file. proc is the root of a procfs.

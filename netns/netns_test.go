@@ -6,6 +6,9 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -109,5 +112,77 @@ func TestVethCarriesBothFamilies(t *testing.T) {
 	must(t, errors.Join(ends[0].Delete(), ends[0].Delete()))
 	if !existed || ends[1].Exists() {
 		t.Errorf("the peer exists: %v before Delete, %v after", existed, ends[1].Exists())
+	}
+}
+
+// threadsIn counts the process's threads that are in a namespace, named as by its link in /proc.
+func threadsIn(t *testing.T, namespace string) (count int) {
+	paths, err := filepath.Glob("/proc/self/task/*/ns/net")
+	must(t, err)
+	for _, path := range paths {
+		if link, _ := os.Readlink(path); link == namespace {
+			count++
+		}
+	}
+	return count
+}
+
+func TestCloseEndsTheThreadAndFreesTheNamespace(t *testing.T) {
+	proc, err := os.Open("/proc")
+	must(t, err)
+	defer proc.Close()
+	outer, ns := netns.New(), netns.New()
+	defer outer.Close()
+	var links *netns.Links
+	must(t, outer.Do(func() (err error) { links, err = netns.OpenLinks(); return err }))
+	defer links.Close()
+
+	// A veth pair lasts as long as the namespace of its far end, so it shows when that is freed.
+	var name string
+	var near *netns.Link
+	must(t, ns.Do(func() error {
+		file, err := netns.Open(proc)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		name, _ = os.Readlink("/proc/thread-self/ns/net")
+		near, err = links.AddVeth(netns.Veth{Name: "near", MTU: 1500, PeerName: "far", PeerNamespace: file})
+		return err
+	}))
+	if threadsIn(t, name) != 1 || !near.Exists() {
+		t.Fatalf("before Close: %d threads, and the link exists: %v", threadsIn(t, name), near.Exists())
+	}
+
+	must(t, ns.Close())
+	must(t, ns.Close())
+	err = ns.Do(func() error {
+		t.Error("Do ran its function after Close")
+		return nil
+	})
+	if !errors.Is(err, os.ErrClosed) {
+		t.Errorf("Do after Close: %v", err)
+	}
+	lab.Eventually(t, "the thread has ended", func() bool { return threadsIn(t, name) == 0 })
+	lab.Eventually(t, "the namespace is freed", func() bool { return !near.Exists() })
+}
+
+func TestCloseBesideDo(t *testing.T) {
+	ns := netns.New()
+	var ran, succeeded atomic.Int32
+	var all sync.WaitGroup
+	for i := range 50 {
+		all.Go(func() {
+			if i == 25 {
+				_ = ns.Close()
+			}
+			if ns.Do(func() error { ran.Add(1); return nil }) == nil {
+				succeeded.Add(1)
+			}
+		})
+	}
+	all.Wait()
+	if ran.Load() != succeeded.Load() || ran.Load() == 50 {
+		t.Errorf("%d of 50 functions ran, and %d calls succeeded", ran.Load(), succeeded.Load())
 	}
 }
