@@ -8,7 +8,6 @@ import (
 	"github.com/egressbox/egressbox/e2e/internal/box"
 )
 
-// The kernel holds a long list in other sets than a short one: one for each prefix length.
 func TestLongListsOfRangesEndWhereTheySay(t *testing.T) {
 	var list strings.Builder
 	for i := range 200 {
@@ -26,7 +25,6 @@ func TestLongListsOfRangesEndWhereTheySay(t *testing.T) {
 	inEachMode(t, test)
 }
 
-// With many distinct ports, the kernel compares them a byte at a time.
 func TestLongListsOfPortsOpenOnlyThose(t *testing.T) {
 	var list strings.Builder
 	for i := range 1000 {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"syscall"
 
 	"github.com/google/nftables"
@@ -18,7 +19,7 @@ type conn struct {
 	*nftables.Conn
 	socket *netlink.Conn
 	raw    syscall.RawConn
-	behind chan error // the result of commitBehind, until settle has taken it
+	closed bool
 }
 
 // dial connects in the calling thread's network namespace.
@@ -36,8 +37,20 @@ func dial() (*conn, error) {
 	return c, nil
 }
 
+// close may be called more than once.
+func (c *conn) close() error {
+	c.closed = true
+	return c.CloseLasting()
+}
+
 // flush commits what was queued through the library, as one transaction.
-func (c *conn) flush() error { return errors.Join(c.settle(), c.tidy(c.Flush())) }
+func (c *conn) flush() error {
+	if c.closed {
+		// The library would open a new socket, in whatever namespace the calling thread is in.
+		return os.ErrClosed
+	}
+	return c.tidy(c.Flush())
+}
 
 // tidy takes the result of a call to the library, and keeps the socket usable after a failure.
 func (c *conn) tidy(err error) error {
@@ -55,31 +68,9 @@ func (c *conn) tidy(err error) error {
 
 // commit sends messages, made by appendHeader, as one transaction.
 func (c *conn) commit(messages []byte) error {
-	if err := c.settle(); err != nil {
-		return err
+	if c.closed {
+		return os.ErrClosed
 	}
-	return c.transact(messages)
-}
-
-// commitBehind is commit without the wait. If the transaction fails, so does the next commit or flush.
-func (c *conn) commitBehind(messages []byte) error {
-	if err := c.settle(); err != nil {
-		return err
-	}
-	done := make(chan error, 1)
-	c.behind = done
-	go func() { done <- c.transact(messages) }()
-	return nil
-}
-
-func (c *conn) settle() (err error) {
-	if c.behind != nil {
-		err, c.behind = <-c.behind, nil
-	}
-	return err
-}
-
-func (c *conn) transact(messages []byte) error {
 	frame := func(kind uint16) []byte {
 		return appendHeader(nil, kind, 0, nftables.TableFamilyUnspecified, unix.NFNL_SUBSYS_NFTABLES)
 	}

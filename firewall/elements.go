@@ -1,8 +1,6 @@
 package firewall
 
 import (
-	"encoding/binary"
-
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 )
@@ -20,7 +18,7 @@ const (
 )
 
 // A loader changes the elements of sets, in as few transactions as the socket allows. It encodes
-// them itself, because the library takes as long over that as the kernel does to insert them.
+// them itself, so it knows when a message or a transaction is full.
 // After an error it does nothing more.
 type loader struct {
 	conn  *conn
@@ -74,10 +72,10 @@ func (l *loader) element(kind uint16, set *nftables.Set, key, value []byte, end 
 }
 
 func (l *loader) data(kind uint16, value []byte) {
-	// Every key and value is a multiple of four bytes, and so needs no padding.
-	size, order := uint16(unix.NLA_HDRLEN+len(value)), binary.NativeEndian
-	b := order.AppendUint16(order.AppendUint16(l.buf, unix.NLA_HDRLEN+size), unix.NLA_F_NESTED|kind)
-	l.buf = append(order.AppendUint16(order.AppendUint16(b, size), unix.NFTA_DATA_VALUE), value...)
+	start := len(l.buf)
+	l.buf = appendAttr(l.buf, unix.NLA_F_NESTED|kind, nil)
+	l.buf = appendAttr(l.buf, unix.NFTA_DATA_VALUE, value)
+	endNest(l.buf[start:])
 }
 
 func (l *loader) endMessage() {
@@ -103,11 +101,10 @@ func (l *loader) mayCommit() {
 }
 
 // finish commits what is left, and returns the first error.
-func (l *loader) finish() error { return l.finishBy(l.conn.commit) }
-
-func (l *loader) finishBy(commit func([]byte) error) error {
-	if l.endMessage(); l.err == nil && len(l.buf) > 0 {
-		l.err = commit(l.buf)
+func (l *loader) finish() error {
+	l.endMessage()
+	if l.err == nil && len(l.buf) > 0 {
+		l.err = l.conn.commit(l.buf)
 	}
 	l.buf = l.buf[:0]
 	return l.err

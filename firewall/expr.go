@@ -117,11 +117,6 @@ func isIn(set *nftables.Set) clause {
 	return clause{&expr.Lookup{SourceRegister: reg, SetName: set.Name}}
 }
 
-// markIfIn: ... @SET meta mark set MARK, for the key that was just loaded
-func markIfIn(set *nftables.Set, mark uint32) clause {
-	return rule(isIn(set), setMark(mark))
-}
-
 // setMark: meta mark set MARK
 func setMark(mark uint32) clause {
 	return clause{

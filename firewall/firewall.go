@@ -3,13 +3,14 @@
 // For routed mode it also holds the few rules that the host needs.
 //
 // The table maps an address to a profile, a number that stands for one set of ports, and a second
-// set holds each profile's ports. A new flow costs three lookups, and a few more for a long
-// list (spans.go, literal.go); the number of destinations does not matter.
+// set holds each profile's ports. A new flow costs at most three lookups, however many
+// destinations there are.
 package firewall
 
 import (
 	"fmt"
 	"net/netip"
+	"os"
 
 	"github.com/google/nftables"
 
@@ -56,13 +57,11 @@ type Firewall struct {
 	current *generation // nil until something is admitted
 	made    uint32      // generations so far
 	broken  error       // why the kernel's sets may differ from current
-
-	next    *generation // nil unless spans are staged
-	nextErr error
+	staged  []policy.Span
 }
 
 // New installs a rule set that refuses everything in the calling thread's network namespace.
-// Afterwards any thread may use the Firewall. It has no Close: it lasts as long as its process.
+// Afterwards any thread may use the Firewall.
 func New(config Config) (*Firewall, error) {
 	c, err := dial()
 	if err != nil {
@@ -70,17 +69,17 @@ func New(config Config) (*Firewall, error) {
 	}
 	f := &Firewall{config: config, conn: c, table: inetTable(tableName)}
 	if err := c.addChains(appendTable(nil, f.table, 0), f.table, config.chains()...); err != nil {
-		_ = c.CloseLasting()
+		_ = c.close()
 		return nil, fmt.Errorf("install the nftables rules: %w", err)
 	}
 	return f, nil
 }
 
 // Admit sets the ports of single addresses. An Entry without ports removes the address's entry.
-// After an error it keeps failing until the next Replace. It must not come between Stage and Replace.
+// After an error it keeps failing until the next Replace.
 func (f *Firewall) Admit(entries []Entry) error {
 	if f.current == nil {
-		if err := f.Replace(nil, nil); err != nil {
+		if err := f.replace(nil, nil); err != nil {
 			return err
 		}
 	}
@@ -92,28 +91,25 @@ func (f *Firewall) Admit(entries []Entry) error {
 	return f.broken
 }
 
-// Stage loads the first spans of the next Replace, so that the kernel need not wait for the last of
-// a long list. They admit nothing yet. Replace reports any error.
-func (f *Firewall) Stage(spans []policy.Span) { f.stage(spans, true) }
-
-func (f *Firewall) stage(spans []policy.Span, more bool) {
-	if f.next == nil {
-		f.made++
-		f.next, f.nextErr = newGeneration(f.conn, f.table, f.made)
-	}
-	if f.nextErr == nil {
-		f.nextErr = f.next.addSpans(spans, more)
-	}
-}
+// Stage gives the first spans of the next Replace. They admit nothing until then.
+//
+// Deprecated: Give all the spans to Replace.
+func (f *Firewall) Stage(spans []policy.Span) { f.staged = append(f.staged, spans...) }
 
 // Replace swaps the whole table. Spans must be sorted and disjoint, and an Entry without ports
 // closes its address. A packet sees the old table or the new one, and on an error the old one stays.
 func (f *Firewall) Replace(spans []policy.Span, entries []Entry) error {
-	f.stage(spans, false)
-	next, err := f.next, f.nextErr
-	if f.next = nil; err == nil {
-		err = next.setEntries(entries, true)
+	if f.staged != nil {
+		spans = append(f.staged, spans...)
+		f.staged = nil
 	}
+	return f.replace(spans, entries)
+}
+
+func (f *Firewall) replace(spans []policy.Span, entries []Entry) error {
+	f.made++
+	next := newGeneration(f.conn, f.table, f.made)
+	err := next.load(spans, entries)
 	if err == nil {
 		// The sets may have taken many transactions to fill; the rules that use them take one.
 		err = f.conn.replaceRules(f.table, f.config.judge(next))
@@ -127,4 +123,11 @@ func (f *Firewall) Replace(spans []policy.Span, entries []Entry) error {
 	}
 	f.current, f.broken = next, nil
 	return nil
+}
+
+// Close releases the socket, which would keep the namespace alive. It opens nothing: the rules and
+// the table stay as they are until the namespace ends. Later changes fail with os.ErrClosed.
+func (f *Firewall) Close() error {
+	f.broken = os.ErrClosed
+	return f.conn.close()
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 
 	"github.com/google/nftables"
@@ -23,27 +24,39 @@ type generation struct {
 	number uint32
 	sets   []*nftables.Set
 
-	spans   []*spanSet
+	spans   [2]*nftables.Set // Span -> profile, for each address family; nil if it has none
 	entries [2]*nftables.Set // Entry -> profile, for each address family
 	ports   *nftables.Set    // intervals of portKey
-	halves  *nftables.Set    // nil until a profile is literal
 
 	entered    map[netip.Addr]uint32
 	profiles   map[string]uint32 // by encoded ports; numbered from 1, since an unset mark is 0
 	portRanges int
-	key        []byte // scratch space for profile
 }
 
-// newGeneration makes the sets that every generation has.
-func newGeneration(c *conn, table *nftables.Table, number uint32) (*generation, error) {
-	g := &generation{conn: c, table: table, number: number, entered: map[netip.Addr]uint32{}, profiles: map[string]uint32{}}
+func newGeneration(c *conn, table *nftables.Table, number uint32) *generation {
+	return &generation{conn: c, table: table, number: number, entered: map[netip.Addr]uint32{}, profiles: map[string]uint32{}}
+}
+
+// load makes the sets, and fills them.
+func (g *generation) load(spans []policy.Span, entries []Entry) error {
 	g.ports = &nftables.Set{Interval: true, KeyType: portKeyType()}
 	err := g.addSet("ports", g.ports)
 	for i, f := range families {
 		g.entries[i] = profileMap(i)
 		err = errors.Join(err, g.addSet("entries"+f.name, g.entries[i]))
+		if slices.ContainsFunc(spans, func(s policy.Span) bool { return familyOf(s.First) == i }) {
+			g.spans[i] = profileMap(i)
+			g.spans[i].Interval = true
+			err = errors.Join(err, g.addSet("spans"+f.name, g.spans[i]))
+		}
 	}
-	return g, errors.Join(err, c.flush())
+	if err := errors.Join(err, g.conn.flush()); err != nil {
+		return err
+	}
+	if err := g.addSpans(spans); err != nil {
+		return err
+	}
+	return g.setEntries(entries, true)
 }
 
 func profileMap(family int) *nftables.Set {
@@ -55,6 +68,24 @@ func (g *generation) addSet(name string, set *nftables.Set) error {
 	g.sets = append(g.sets, set)
 	set.Table, set.Name, set.ID = g.table, name+"_"+strconv.FormatUint(uint64(g.number), 10), uint32(len(g.sets))
 	return g.conn.AddSet(set, nil)
+}
+
+func (g *generation) addSpans(spans []policy.Span) error {
+	l := &loader{conn: g.conn}
+	// The ports go first, since the loader starts a new message whenever the set changes.
+	profiles := make([]uint32, len(spans))
+	for i, span := range spans {
+		profiles[i] = g.profile(l, span.Ports)
+	}
+	for i, span := range spans {
+		set := g.spans[familyOf(span.First)]
+		l.add(set, span.First.AsSlice(), native32(profiles[i]))
+		if end := span.Last.Next(); end.IsValid() { // an interval with no end runs to the last address
+			l.end(set, end.AsSlice())
+		}
+		l.mayCommit()
+	}
+	return l.finish()
 }
 
 // setEntries applies entries in order. One without ports is removed unless keepEmpty is set.
@@ -87,22 +118,23 @@ func (g *generation) profile(l *loader, ports policy.Ports) uint32 {
 	if ports.Empty() {
 		return 0
 	}
-	g.key = g.key[:0]
+	var key []byte
 	for _, ranges := range [...][]policy.PortRange{ports.TCP, ports.UDP} {
-		g.key = binary.AppendUvarint(g.key, uint64(len(ranges)))
+		key = binary.AppendUvarint(key, uint64(len(ranges)))
 		for _, r := range ranges {
-			g.key = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(g.key, r.First), r.Last)
+			key = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(key, r.First), r.Last)
 		}
 	}
-	if profile, ok := g.profiles[string(g.key)]; ok {
+	if profile, ok := g.profiles[string(key)]; ok {
 		return profile
 	}
-	if g.portRanges += len(ports.TCP) + len(ports.UDP); g.portRanges > maxPortRanges {
+	g.portRanges += len(ports.TCP) + len(ports.UDP)
+	if g.portRanges > maxPortRanges {
 		l.err = fmt.Errorf("more than %d port ranges in different combinations; use fewer distinct port lists", maxPortRanges)
 		return 0
 	}
 	profile := uint32(len(g.profiles) + 1)
-	g.profiles[string(g.key)] = profile
+	g.profiles[string(key)] = profile
 	g.addPorts(l, profile, policy.TCP, ports.TCP)
 	g.addPorts(l, profile, policy.UDP, ports.UDP)
 	return profile

@@ -48,7 +48,6 @@ type LoopbackHold struct {
 }
 
 // NewLoopbackHold works in the calling thread's network namespace, and holds nothing yet.
-// It lasts as long as its process.
 func NewLoopbackHold() (*LoopbackHold, error) {
 	c, err := dial()
 	if err != nil {
@@ -60,7 +59,7 @@ func NewLoopbackHold() (*LoopbackHold, error) {
 	entry.add(arrivedOn(expr.CmpOpEq, loopbackIndex), isSYN(), jump(chainSkip))
 	entry.add(arrivedOn(expr.CmpOpEq, loopbackIndex), isSYN(), goTo(chainHold))
 	if err := c.addChains(appendTable(nil, h.table, 0), h.table, plainChain(chainHold), plainChain(chainSkip), entry); err != nil {
-		_ = c.CloseLasting()
+		_ = c.close()
 		return nil, fmt.Errorf("install the nftables rules for the sandbox's loopback: %w", err)
 	}
 	return h, nil
@@ -86,3 +85,6 @@ func (h *LoopbackHold) Set(ports []netip.AddrPort) error {
 func (h *LoopbackHold) Skip(destinations []netip.AddrPort) error {
 	return h.conn.replaceRules(h.table, skipping(destinations, accept()))
 }
+
+// Close releases the socket. The rules stay until their namespace ends.
+func (h *LoopbackHold) Close() error { return h.conn.close() }

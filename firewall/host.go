@@ -135,6 +135,6 @@ func (h *Host) Close() (socket *os.File, err error) {
 			}
 		})
 	}
-	_ = h.conn.CloseLasting()
+	_ = h.conn.close()
 	return socket, err
 }

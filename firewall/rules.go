@@ -106,16 +106,8 @@ func (c Config) judge(g *generation) *chain {
 		if c.Routed {
 			destination = &expr.Ct{Key: expr.CtKeyDST, Register: reg}
 		}
-		for _, spans := range g.spans {
-			switch {
-			case spans.family != i:
-			case spans.bits == anyLength:
-				judge.add(f.is(), clause{destination}, markFrom(spans.set))
-			case spans.profile == 0:
-				judge.add(f.is(), clause{destination, and(f.mask(spans.bits))}, markFrom(spans.set))
-			default:
-				judge.add(f.is(), clause{destination, and(f.mask(spans.bits))}, markIfIn(spans.set, spans.profile))
-			}
+		if g.spans[i] != nil {
+			judge.add(f.is(), clause{destination}, markFrom(g.spans[i]))
 		}
 		judge.add(f.is(), clause{destination}, markFrom(g.entries[i])) // last, so that it overwrites a span's
 		if c.Routed {
@@ -124,8 +116,5 @@ func (c Config) judge(g *generation) *chain {
 	}
 	key := clause{&expr.Meta{Key: expr.MetaKeyMARK, Register: unix.NFT_REG32_00}, proto, port}
 	judge.add(key, isIn(g.ports), admitted)
-	if g.halves != nil {
-		judge.add(g.isLiteralOf(key), admitted)
-	}
 	return judge
 }

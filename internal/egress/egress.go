@@ -1,5 +1,5 @@
 // Package egress is the supervisor's side of a run's network. It wires the policy, the gate, the
-// DNS proxy and either the relay or the routed uplink to the sockets that init passes out.
+// DNS proxy and either the relay or the routed uplink to the sockets of a gateway.
 package egress
 
 import (
@@ -47,9 +47,10 @@ type Network struct {
 	// mu guards what follows, until closed is set and Close has it all to itself. Nothing is recorded or
 	// waited for under mu, since an observer may call Reload.
 	mu        sync.Mutex
-	known     []netip.Addr // in routed mode, the host's addresses as the first policy has them
-	conn      *initrpc.Conn
-	client    *gateway.Client // not changed once anything is served
+	known     []netip.Addr  // in routed mode, the host's addresses as the first policy has them
+	conn      *initrpc.Conn // nil unless Connect was called
+	gateway   Gateway       // not changed once anything is served
+	stack     Stack         // likewise; may be nil
 	connected bool
 	closed    bool
 	logs      []*firewall.Log
@@ -98,7 +99,7 @@ func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
 func (n *Network) newRelay(cfg *policy.Config) (viaProxy func(policy.Name) bool, err error) {
 	opts := relay.Options{Gate: n.gate, Recorder: n.opts.Recorder, MaxUpload: int64(cfg.MaxUpload)}
 	opts.SkipHold = func(busy []netip.AddrPort) {
-		_ = n.client.SkipHold(busy) // it fails once init is gone; and the list decides nothing about what may pass
+		_ = n.gateway.SkipHold(busy) // it fails once the gateway is gone; and the list decides nothing about what may pass
 	}
 	if opts.Proxy, err = relay.ParseProxy(cfg.Proxy, os.Getenv); err != nil {
 		return nil, err
@@ -138,12 +139,26 @@ func (n *Network) Connect(conn *initrpc.Conn) error {
 	if err != nil {
 		return err
 	}
-	n.client = client
+	return n.use(client, sockets, client.Stack())
+}
+
+// Use is Connect for a gateway that the caller has connected to, and will end after Close. It takes
+// over sockets. If stack is nil, loopback rules and --publish are errors.
+func (n *Network) Use(g Gateway, sockets gateway.Sockets, stack Stack) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.use(g, sockets, stack)
+}
+
+func (n *Network) use(g Gateway, sockets gateway.Sockets, stack Stack) error {
+	n.gateway, n.stack = g, stack
 	if n.mode != policy.NetNone {
-		err = n.serve(sockets)
+		if err := n.serve(sockets); err != nil {
+			return err
+		}
 	}
-	n.connected = err == nil
-	return err
+	n.connected = true
+	return nil
 }
 
 func (n *Network) serve(sockets gateway.Sockets) error {
@@ -151,8 +166,10 @@ func (n *Network) serve(sockets gateway.Sockets) error {
 	if err := n.readLog(sockets.Refusals, n.refused, n.lost(audit.Deny)); err != nil {
 		return err
 	}
-	if err := n.client.Load(n.forwarded(n.gate.Policy().EachSpan())); err != nil {
-		return err
+	if spans := n.forwarded(n.gate.Policy().Spans()); len(spans) > 0 {
+		if err := n.gateway.Replace(spans, nil); err != nil {
+			return err
+		}
 	}
 	n.serving.Go(func() { n.dns.Serve(sockets.DNS.UDP, sockets.DNS.TCP) })
 	if n.mode == policy.NetRouted {
@@ -162,10 +179,10 @@ func (n *Network) serve(sockets gateway.Sockets) error {
 		return err
 	}
 	for _, l := range sockets.Relay {
-		n.relayFrom(l, n.client.Flow, sockets.Tap)
+		n.relayFrom(l, n.gateway.Flow, sockets.Tap)
 	}
-	if n.opts.Learn {
-		file, err := n.client.LogUnanswered()
+	if n.opts.Learn && n.stack != nil {
+		file, err := n.stack.LogUnanswered()
 		if err != nil {
 			return err
 		}
@@ -173,7 +190,9 @@ func (n *Network) serve(sockets gateway.Sockets) error {
 			return err
 		}
 	}
-	n.publish()
+	if err := n.publish(); err != nil {
+		return err
+	}
 	return n.openLoopback(n.gate.Policy().Loopback())
 }
 

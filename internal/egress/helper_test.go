@@ -88,7 +88,16 @@ func start(t testing.TB, cfg *policy.Config) *run {
 	return r
 }
 
-func tryStart(t testing.TB, cfg *policy.Config, learn bool) (r *run, err error) {
+func tryStart(t testing.TB, cfg *policy.Config, learn bool) (*run, error) {
+	r, err := prepare(t, cfg, learn)
+	if err != nil {
+		return nil, err
+	}
+	return r, r.Connect(r.Conn)
+}
+
+// prepare returns a run that is not connected to its gateway yet.
+func prepare(t testing.TB, cfg *policy.Config, learn bool) (r *run, err error) {
 	r = &run{t: t}
 	r.recorder, err = audit.New(audit.Options{
 		Observe: func(e audit.Event) { r.mu.Lock(); defer r.mu.Unlock(); r.events = append(r.events, e) },
@@ -100,7 +109,7 @@ func tryStart(t testing.TB, cfg *policy.Config, learn bool) (r *run, err error) 
 	}
 	t.Cleanup(func() { r.finish() })
 	r.Sandbox = gatewaytest.Start(t, cfg.Net)
-	return r, r.Connect(r.Conn)
+	return r, nil
 }
 
 // finish closes the network, and returns all that it said to people.

@@ -29,7 +29,10 @@ func (n *Network) relayFrom(l gateway.Listeners, flow func(dst, client netip.Add
 // openLoopback opens those of ports that are not open yet.
 func (n *Network) openLoopback(ports []policy.LoopbackPort) error {
 	if len(ports) > 0 && n.inside == nil {
-		tap, err := n.client.TapInside()
+		if n.stack == nil {
+			return errNoStack("a localhost or loopback rule")
+		}
+		tap, err := n.stack.Tap()
 		if err != nil {
 			return err
 		}
@@ -43,7 +46,7 @@ func (n *Network) openLoopback(ports []policy.LoopbackPort) error {
 		if _, open := n.loopback[port]; open {
 			continue
 		}
-		l, err := n.client.ListenInside(port.Proto, netip.AddrPortFrom(port.Addr, port.Port))
+		l, err := n.stack.Listen(port.Proto, netip.AddrPortFrom(port.Addr, port.Port))
 		switch {
 		case port.Addr.Is6() && (errors.Is(err, unix.EAFNOSUPPORT) || errors.Is(err, unix.EADDRNOTAVAIL)):
 			continue // no IPv6 in this kernel
@@ -56,7 +59,7 @@ func (n *Network) openLoopback(ports []policy.LoopbackPort) error {
 			n.loopback = map[policy.LoopbackPort]gateway.Listeners{}
 		}
 		n.loopback[port] = l
-		n.relayFrom(l, n.client.FlowInside, *n.inside)
+		n.relayFrom(l, n.stack.Flow, *n.inside)
 	}
 	return n.holdLoopback()
 }
@@ -72,7 +75,7 @@ func (n *Network) holdLoopback() error {
 			held = append(held, netip.AddrPortFrom(port.Addr, port.Port))
 		}
 	}
-	return n.client.HoldInside(held)
+	return n.stack.Hold(held)
 }
 
 func (n *Network) closeLoopbackExcept(keep []policy.LoopbackPort) {
@@ -123,12 +126,16 @@ func (n *Network) listenOnHost(publish []policy.Publish) error {
 	return nil
 }
 
-func (n *Network) publish() {
+func (n *Network) publish() error {
+	if len(n.published) > 0 && n.stack == nil {
+		return errNoStack("--publish")
+	}
 	var ctx context.Context
 	ctx, n.stopDials = context.WithCancel(context.Background())
 	for _, p := range n.published {
 		n.serving.Go(func() {
-			n.relay.Publish(p.listener, func() (*net.TCPConn, error) { return n.client.DialInside(ctx, p.port) })
+			n.relay.Publish(p.listener, func() (*net.TCPConn, error) { return n.stack.Dial(ctx, p.port) })
 		})
 	}
+	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/egress/judge"
@@ -95,11 +94,11 @@ func (n *Network) swapRules(cfg *policy.Config) error {
 type gateFirewall struct{ n *Network }
 
 func (f gateFirewall) Admit(entries []judge.Entry) error {
-	return f.n.client.Admit(f.convert(entries))
+	return f.n.gateway.Admit(f.convert(entries))
 }
 
 func (f gateFirewall) Replace(spans []policy.Span, entries []judge.Entry) error {
-	return f.n.client.Replace(slices.Collect(f.n.forwarded(slices.Values(spans))), f.convert(entries))
+	return f.n.gateway.Replace(f.n.forwarded(spans), f.convert(entries))
 }
 
 func (f gateFirewall) convert(entries []judge.Entry) []firewall.Entry {

@@ -2,8 +2,8 @@ package egress
 
 import (
 	"fmt"
-	"iter"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -17,7 +17,7 @@ import (
 func (n *Network) attach() error {
 	// Logging each flow wakes the supervisor, which routed mode otherwise never needs.
 	if n.audited || n.opts.Learn {
-		file, err := n.client.LogAdmitted()
+		file, err := n.gateway.LogAdmitted()
 		if err != nil {
 			return err
 		}
@@ -25,7 +25,7 @@ func (n *Network) attach() error {
 			return err
 		}
 	}
-	warnings, err := n.uplink.Attach(n.client, n.sockets.Namespace, n.known)
+	warnings, err := n.uplink.Attach(n.gateway, n.sockets.Namespace, n.known)
 	if err != nil {
 		return err
 	}
@@ -56,13 +56,7 @@ func (n *Network) unforwarded(addr netip.Addr) bool {
 	return n.uplink != nil && addr.Is6() && !n.uplink.IPv6()
 }
 
-// forwarded leaves out the spans that are unforwarded.
-func (n *Network) forwarded(spans iter.Seq[policy.Span]) iter.Seq[policy.Span] {
-	return func(yield func(policy.Span) bool) {
-		for span := range spans {
-			if !n.unforwarded(span.First) && !yield(span) {
-				return
-			}
-		}
-	}
+// forwarded removes, in place, the spans that are unforwarded.
+func (n *Network) forwarded(spans []policy.Span) []policy.Span {
+	return slices.DeleteFunc(spans, func(span policy.Span) bool { return n.unforwarded(span.First) })
 }

@@ -2,6 +2,8 @@ package gateway
 
 import (
 	"errors"
+	"fmt"
+	"net"
 	"net/netip"
 	"os"
 
@@ -23,40 +25,57 @@ const (
 	routedMTU = 1500
 )
 
-// build makes the network, and leaves the files of the first reply in s.files.
-// It is the critical path of a run's start.
-func (s *server) build() error {
+// build makes the network. It is the critical path of a run's start.
+// After an error too, the caller must close the files.
+func (s *server) build() (files built, err error) {
 	if s.mode != policy.NetNone {
 		s.gateway = netns.New() // the kernel works on that while lo is set up
 	}
+	if err := checkNamespaceIsNew(); err != nil {
+		return files, err
+	}
 	inside, err := netns.OpenLinks()
 	if err != nil {
-		return err
+		return files, err
 	}
 	defer inside.Close()
 	if err := inside.LoopbackUp(); err != nil {
-		return err
+		return files, err
 	}
 	// The command has no capabilities, yet may ping and listen on any port.
 	if err := s.sysctls("ipv4/ping_group_range", "0 0", "ipv4/ip_unprivileged_port_start", "0"); err != nil {
-		return err
+		return files, err
 	}
 	if s.mode == policy.NetNone {
-		return nil
+		return files, nil
 	}
 	sandbox, err := netns.Open(s.proc)
 	if err != nil {
-		return err
+		return files, err
 	}
 	defer sandbox.Close()
-	err = s.gateway.Do(func() error { return s.buildGateway(inside, sandbox) })
+	err = s.gateway.Do(func() error { return s.buildGateway(inside, sandbox, &files) })
 	if err == nil && s.mode == policy.NetRouted {
-		return s.keep(openConnections())
+		files.Connections, err = openConnections()
 	}
-	return err
+	return files, err
 }
 
-func (s *server) buildGateway(inside *netns.Links, sandbox *os.File) (err error) {
+// checkNamespaceIsNew refuses a namespace that is in use. An interface there could be a way round the firewall.
+func checkNamespaceIsNew() error {
+	links, err := net.Interfaces()
+	if err != nil {
+		return fmt.Errorf("list the sandbox's interfaces: %w", err)
+	}
+	for _, link := range links {
+		if link.Flags&net.FlagUp != 0 {
+			return fmt.Errorf("the gateway needs a new network namespace, but %s is already up in this one", link.Name)
+		}
+	}
+	return nil
+}
+
+func (s *server) buildGateway(inside *netns.Links, sandbox *os.File, files *built) (err error) {
 	if s.links, err = netns.OpenLinks(); err != nil {
 		return err
 	}
@@ -94,7 +113,7 @@ func (s *server) buildGateway(inside *netns.Links, sandbox *os.File) (err error)
 	if err != nil {
 		return err
 	}
-	if err := s.openSockets(); err != nil {
+	if err := s.openSockets(files); err != nil {
 		return err
 	}
 	return errors.Join(near.WaitReady(), far.WaitReady())
@@ -128,27 +147,37 @@ func (s *server) addFamily(near, far *netns.Link, i int) error {
 	return s.sysctls("ipv6/icmp/ratemask", "")
 }
 
-func (s *server) openSockets() error {
-	if err := s.keep(firewall.OpenLog(firewall.Refused)); err != nil {
+func (s *server) openSockets(files *built) (err error) {
+	if files.Refusals, err = firewall.OpenLog(firewall.Refused); err != nil {
 		return err
 	}
-	listeners := []netip.AddrPort{netip.AddrPortFrom(Nameserver(), 53)}
-	if s.mode == policy.NetRelay {
-		for _, addr := range gatewayAddrs()[:s.families] {
-			listeners = append(listeners, netip.AddrPortFrom(addr, firewall.RelayPort))
-		}
-	}
-	for _, local := range listeners {
-		for _, proto := range [...]policy.Proto{policy.UDP, policy.TCP} {
-			if err := s.keep(socket{proto: proto, local: local, transparent: local.Port() == firewall.RelayPort}.open()); err != nil {
-				return err
-			}
-		}
+	if files.DNS, err = openListeners(socket{local: netip.AddrPortFrom(Nameserver(), 53)}); err != nil {
+		return err
 	}
 	if s.mode == policy.NetRouted {
-		return s.keep(netns.Open(s.proc))
+		files.Namespace, err = netns.Open(s.proc)
+		return err
 	}
-	return s.openTap()
+	files.Relay = make([]listenerFiles, s.families)
+	for i := range files.Relay {
+		local := netip.AddrPortFrom(gatewayAddrs()[i], firewall.RelayPort)
+		if files.Relay[i], err = openListeners(socket{local: local, transparent: true}); err != nil {
+			return err
+		}
+	}
+	files.Tap, err = s.openTap()
+	return err
+}
+
+// openListeners opens s once for each protocol.
+func openListeners(s socket) (files listenerFiles, err error) {
+	s.proto = policy.UDP
+	if files.UDP, err = s.open(); err != nil {
+		return files, err
+	}
+	s.proto = policy.TCP
+	files.TCP, err = s.open()
+	return files, err
 }
 
 // raiseUplink configures the gateway's end of the link that the supervisor made, and only then

@@ -1,17 +1,12 @@
 package gateway
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,18 +15,7 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-// dialTimeout bounds a connection to the sandbox's loopback, which is slow only when the server
-// there has stopped accepting.
-const dialTimeout = 30 * time.Second
-
-// Load sends batches that double between these sizes. A small one gets the kernel started; after
-// that few are best, since it rebuilds its interval trees for each.
-const (
-	firstBatch = 2 << 10
-	maxBatch   = 16 << 10
-)
-
-// A Client is the supervisor's side. It is safe for concurrent use.
+// A Client is the supervisor's hold on the gateway namespace. It is safe for concurrent use.
 type Client struct {
 	mu   sync.Mutex // one request at a time
 	conn *initrpc.Conn
@@ -59,35 +43,36 @@ type Sockets struct {
 // Connect waits until Serve has built the network at the other end of conn. It then admits nothing.
 func Connect(conn *initrpc.Conn, mode policy.NetMode) (*Client, Sockets, error) {
 	c := &Client{conn: conn}
-	first, files, err := c.receive()
+	files, err := receive[built](conn)
 	if err != nil || mode == policy.NetNone {
 		return c, Sockets{}, err
 	}
-	sockets := Sockets{Refusals: files[0]}
-	files = files[1:]
-	pairs := make([]Listeners, 1+first.Families)
-	if mode == policy.NetRouted {
-		pairs = pairs[:1]
-		sockets.Namespace, sockets.Connections.File = files[2], files[3]
-	} else {
-		sockets.Tap = newTap(files[2*len(pairs):])
+	sockets := Sockets{
+		Refusals: files.Refusals, Tap: files.Tap.tap(),
+		Namespace: files.Namespace, Connections: Connections{files.Connections},
 	}
-	for i := range pairs {
-		var udpErr, tcpErr error
-		pairs[i].UDP, udpErr = udpConn(files[2*i], nil)
-		pairs[i].TCP, tcpErr = tcpListener(files[2*i+1], nil)
-		err = errors.Join(err, udpErr, tcpErr)
+	sockets.DNS, err = files.DNS.listeners()
+	for _, pair := range files.Relay {
+		l, pairErr := pair.listeners()
+		sockets.Relay = append(sockets.Relay, l)
+		err = errors.Join(err, pairErr)
 	}
 	if err != nil {
-		for _, pair := range pairs {
-			pair.Close()
+		sockets.DNS.Close()
+		for _, l := range sockets.Relay {
+			l.Close()
 		}
-		sockets.Tap.Close()
-		initrpc.CloseAll([]*os.File{sockets.Refusals, sockets.Tap.Held, sockets.Namespace, sockets.Connections.File})
+		initrpc.CloseFiles(files)
 		return c, Sockets{}, fmt.Errorf("take over the gateway's sockets: %w", err)
 	}
-	sockets.DNS, sockets.Relay = pairs[0], pairs[1:]
 	return c, sockets, nil
+}
+
+// listeners takes over both files.
+func (f listenerFiles) listeners() (Listeners, error) {
+	udp, udpErr := udpConn(f.UDP, nil)
+	tcp, tcpErr := tcpListener(f.TCP, nil)
+	return Listeners{UDP: udp, TCP: tcp}, errors.Join(udpErr, tcpErr)
 }
 
 // Close closes the sockets that are set.
@@ -100,181 +85,72 @@ func (l Listeners) Close() {
 	}
 }
 
-func (c *Client) receive() (r reply, files []*os.File, err error) {
-	r, err = initrpc.Expect[reply](c.conn)
-	files = r.Files
-	if errors.Is(err, unix.EMFILE) {
-		return r, nil, err
-	} else if err != nil {
-		return r, nil, fmt.Errorf("lost the sandbox's gateway: %w", err)
+func errLost(cause error) error { return fmt.Errorf("lost the sandbox's gateway: %w", cause) }
+
+// receive returns Serve's reply, or the error that it sent instead.
+func receive[Reply any](conn *initrpc.Conn) (Reply, error) {
+	reply, err := initrpc.Expect[Reply](conn)
+	_, fromServe := errors.AsType[*initrpc.Error](err)
+	if err == nil || fromServe || errors.Is(err, unix.EMFILE) { // the connection is still good
+		return reply, err
 	}
-	if r.Err != nil {
-		initrpc.CloseAll(files)
-		return r, nil, r.Err
-	}
-	return r, files, nil
+	return reply, errLost(err)
 }
 
-// exchange gives sent away with a request, and returns the reply's files.
-func (c *Client) exchange(req request, sent ...*os.File) ([]*os.File, error) {
+// call sends a request and waits for its reply. It closes spent once the request is sent.
+func call[Reply any](c *Client, request any, spent ...*os.File) (Reply, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	req.Spent = sent
-	err := c.conn.Send(req)
-	if initrpc.CloseAll(sent); err != nil {
-		return nil, fmt.Errorf("lost the sandbox's gateway: %w", err)
+	err := c.conn.Send(request)
+	initrpc.CloseAll(spent)
+	if err != nil {
+		var none Reply
+		return none, errLost(err)
 	}
-	_, files, err := c.receive()
-	return files, err
+	return receive[Reply](c.conn)
 }
 
-// call is exchange for a reply with at most one file.
-func (c *Client) call(req request, sent ...*os.File) (*os.File, error) {
-	files, err := c.exchange(req, sent...)
-	if len(files) == 0 {
-		return nil, err
-	}
-	return files[0], nil
+// do is call for a request whose reply is done.
+func (c *Client) do(request any) error {
+	_, err := call[done](c, request)
+	return err
+}
+
+// open is call for a request whose reply is opened.
+func (c *Client) open(request any) (*os.File, error) {
+	reply, err := call[opened](c, request)
+	return reply.File, err
 }
 
 // Admit is [firewall.Firewall.Admit].
-func (c *Client) Admit(entries []firewall.Entry) error {
-	_, err := c.call(request{Op: opAdmit, Entries: packEntries(entries)})
-	return err
-}
+func (c *Client) Admit(entries []firewall.Entry) error { return c.do(admit{entries}) }
 
 // Replace is [firewall.Firewall.Replace].
 func (c *Client) Replace(spans []policy.Span, entries []firewall.Entry) error {
-	_, err := c.call(request{Op: opReplace, Spans: packSpans(spans), Entries: packEntries(entries)})
-	return err
-}
-
-// Load fills the empty table with spans. The kernel takes each batch while the next is computed.
-func (c *Client) Load(spans iter.Seq[policy.Span]) error {
-	var batch []policy.Span
-	size := firstBatch
-	for span := range spans {
-		if len(batch) == size {
-			c.mu.Lock()
-			_ = c.conn.Send(request{Op: opStage, Spans: packSpans(batch)}) // if init is lost, Replace says so
-			c.mu.Unlock()
-			size = min(2*size, maxBatch)
-			batch = slices.Grow(batch[:0], size)
-		}
-		batch = append(batch, span)
-	}
-	if len(batch) == 0 {
-		return nil
-	}
-	return c.Replace(batch, nil)
-}
-
-// RaiseUplink gives the gateway's interface UplinkName its addresses, one for each family that is
-// to be forwarded, and starts forwarding.
-func (c *Client) RaiseUplink(addrs []netip.Addr) error {
-	_, err := c.call(request{Op: opUplink, Addrs: addrs})
-	return err
-}
-
-// DeleteUplink deletes the interface UplinkName, and with it the host's end. It closes spent
-// without waiting for the kernel: init holds a copy of each until it ends.
-func (c *Client) DeleteUplink(spent ...*os.File) error {
-	_, err := c.call(request{Op: opDeleteUplink}, spent...)
-	return err
-}
-
-// LogAdmitted returns a file for firewall.ReadLog that has the flows which routed mode admits.
-func (c *Client) LogAdmitted() (*os.File, error) {
-	return c.call(request{Op: opLogAdmitted})
-}
-
-// LogUnanswered returns a file for firewall.ReadLog that has the attempts to reach a port
-// inside the sandbox on which nothing listens.
-func (c *Client) LogUnanswered() (*os.File, error) {
-	return c.call(request{Op: opLogUnanswered})
-}
-
-// ListenInside opens a socket of one protocol in the sandbox's own namespace.
-func (c *Client) ListenInside(proto policy.Proto, local netip.AddrPort) (l Listeners, err error) {
-	file, err := c.call(request{Op: opListen, Proto: proto, Local: local})
-	if proto == policy.TCP {
-		l.TCP, err = tcpListener(file, err)
-	} else {
-		l.UDP, err = udpConn(file, err)
-	}
-	return l, err
-}
-
-// TapInside returns a Tap on the sandbox's own namespace, for the sockets from ListenInside.
-func (c *Client) TapInside() (Tap, error) {
-	files, err := c.exchange(request{Op: opTapInside})
-	if err != nil {
-		return Tap{}, err
-	}
-	return newTap(files), nil
-}
-
-// HoldInside replaces the TCP ports whose SYNs go to the Tap that TapInside has returned.
-func (c *Client) HoldInside(ports []netip.AddrPort) error {
-	_, err := c.call(request{Op: opHoldInside, Ports: ports})
-	return err
+	return c.do(replace{spans, entries})
 }
 
 // SkipHold replaces the destinations whose SYNs are not held, in either namespace.
-func (c *Client) SkipHold(destinations []netip.AddrPort) error {
-	_, err := c.call(request{Op: opSkipHold, Ports: destinations})
-	return err
-}
+func (c *Client) SkipHold(destinations []netip.AddrPort) error { return c.do(skipHold{destinations}) }
 
 // Flow returns a socket that is bound to dst and connected to client, for a datagram that came
 // to one of Sockets.Relay.
 func (c *Client) Flow(dst, client netip.AddrPort) (*net.UDPConn, error) {
-	return udpConn(c.call(request{Op: opFlow, Local: unmap(dst), Remote: unmap(client)}))
+	return udpConn(c.open(openFlow{Dst: unmap(dst), Client: unmap(client)}))
 }
 
-// FlowInside is Flow for a socket from ListenInside.
-func (c *Client) FlowInside(dst, client netip.AddrPort) (*net.UDPConn, error) {
-	return udpConn(c.call(request{Op: opFlow, Local: unmap(dst), Remote: unmap(client), Inside: true}))
-}
+// LogAdmitted returns a file for firewall.ReadLog that has the flows which routed mode admits.
+func (c *Client) LogAdmitted() (*os.File, error) { return c.open(logAdmitted{}) }
 
-// InsideAddrs returns the addresses at which DialInside looks for a server, in order.
-func InsideAddrs() []netip.Addr {
-	return append([]netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, sandboxAddrs()...)
-}
+// RaiseUplink gives the gateway's interface UplinkName its addresses, one for each family that is
+// to be forwarded, and starts forwarding.
+func (c *Client) RaiseUplink(addrs []netip.Addr) error { return c.do(raiseUplink{addrs}) }
 
-// DialInside connects to a server in the sandbox. It returns the first address's error if none answers.
-func (c *Client) DialInside(ctx context.Context, port uint16) (*net.TCPConn, error) {
-	var first error
-	for _, addr := range InsideAddrs() {
-		to := netip.AddrPortFrom(addr, port)
-		// Init only makes the socket. Connecting here keeps a stuck server from stalling init.
-		dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) error {
-			return c.moveInside(raw, to)
-		}}
-		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, to)
-		if err == nil {
-			return conn, nil
-		}
-		if first == nil {
-			first = err
-		}
-	}
-	return nil, first
-}
-
-// moveInside replaces a socket that is about to connect with one of the sandbox's namespace.
-func (c *Client) moveInside(raw syscall.RawConn, to netip.AddrPort) error {
-	inside, err := c.call(request{Op: opSocket, Local: to})
-	if err != nil {
-		return err
-	}
-	defer inside.Close()
-	controlErr := raw.Control(func(fd uintptr) {
-		if err = unix.Dup3(int(inside.Fd()), int(fd), unix.O_CLOEXEC); err == nil {
-			err = unix.SetNonblock(int(fd), true)
-		}
-	})
-	return errors.Join(controlErr, err)
+// DeleteUplink deletes the interface UplinkName, and with it the host's end. It closes spent
+// without waiting for the kernel: the host process holds a copy of each until it ends.
+func (c *Client) DeleteUplink(spent ...*os.File) error {
+	_, err := call[done](c, deleteUplink{spent}, spent...)
+	return err
 }
 
 func unmap(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }

@@ -41,7 +41,8 @@ const (
 // drainPoll is the pause between looks at the queues: the kernel has no event for their end.
 const drainPoll = 5 * time.Millisecond
 
-// Connections is a view of the sandbox's TCP connections to the outside. It outlives init.
+// Connections is a view of the sandbox's TCP connections to the outside. It outlives the host process.
+// Like a Stack, it sees only the kernel's sockets.
 type Connections struct{ *os.File }
 
 // openConnections returns the socket of a Connections for the calling thread's namespace.

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -18,8 +19,10 @@ import (
 	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/egress/gateway"
 	"github.com/egressbox/egressbox/internal/egress/relay/packet"
+	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/testing/gatewaytest"
 	"github.com/egressbox/egressbox/internal/testing/lab"
+	"github.com/egressbox/egressbox/netns"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -338,13 +341,13 @@ func TestDialInsideFindsAServerOnAnyLocalAddress(t *testing.T) {
 	r := newRig(t)
 	for i, addr := range gateway.InsideAddrs() {
 		port := uint16(80 + i)
-		if _, err := r.client.DialInside(context.Background(), port); !errors.Is(err, syscall.ECONNREFUSED) {
+		if _, err := r.client.Stack().Dial(context.Background(), port); !errors.Is(err, syscall.ECONNREFUSED) {
 			t.Errorf("with no server: %v", err)
 		}
-		l, err := r.client.ListenInside(policy.TCP, netip.AddrPortFrom(addr, port))
+		l, err := r.client.Stack().Listen(policy.TCP, netip.AddrPortFrom(addr, port))
 		must(t, err)
 		t.Cleanup(l.Close)
-		conn, err := r.client.DialInside(context.Background(), port)
+		conn, err := r.client.Stack().Dial(context.Background(), port)
 		must(t, err)
 		_, err = io.WriteString(conn, "hello")
 		must(t, errors.Join(err, conn.Close()))
@@ -409,5 +412,28 @@ func BenchmarkAdmit(b *testing.B) {
 	for b.Loop() {
 		addr = addr.Next()
 		must(b, r.client.Admit([]firewall.Entry{{Addr: addr, Ports: policy.Ports{TCP: ports(443, 443)}}}))
+	}
+}
+
+func TestServeRefusesANamespaceInUse(t *testing.T) {
+	proc, err := os.Open("/proc")
+	must(t, err)
+	defer proc.Close()
+	ns := netns.New()
+	defer ns.Close()
+	connect := func() error {
+		conn, end, err := initrpc.Pair()
+		must(t, err)
+		defer conn.Close()
+		must(t, ns.Do(func() error {
+			gateway.Serve(initrpc.New(end), policy.NetNone, proc) // in this mode it returns at once
+			return nil
+		}))
+		_, _, err = gateway.Connect(conn, policy.NetNone)
+		return err
+	}
+	must(t, connect())
+	if err := connect(); err == nil || !strings.Contains(err.Error(), "lo is already up") {
+		t.Errorf("a second gateway in the namespace: %v", err)
 	}
 }

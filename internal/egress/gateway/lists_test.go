@@ -9,23 +9,23 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-// A long list reaches the kernel in batches, and ends up in sets of every kind and of several sizes.
-func TestLoadInBatchesLosesAndAddsNothing(t *testing.T) {
+// A long list reaches the kernel in many messages, and in several transactions.
+func TestLongListLosesAndAddsNothing(t *testing.T) {
 	r := newRig(t)
 	spans := make([]policy.Span, 60_000)
 	for i := range spans {
 		at := func(last int) netip.Addr {
 			return netip.AddrFrom4([4]byte{11, byte(i >> 8), byte(i), byte(last)})
 		}
-		port := uint16(1000 + i/25_000) // the same for a whole batch, but for those where it changes
+		port := uint16(1000 + i/25_000)
 		if i%5 == 0 {
 			port = uint16(2000 + i%7)
 		}
 		spans[i] = policy.Span{First: at(16), Last: at(16 + []int{0, 15, 3, 3, 9}[i%5]), Ports: policy.Ports{TCP: ports(port, port)}}
 	}
-	must(t, r.client.Load(slices.Values(spans)))
+	must(t, r.client.Replace(spans, nil))
 	for i, span := range spans {
-		if i%199 != 0 && i != len(spans)-1 && (i+1)%2048 > 1 { // a sample, and both sides of each batch's end
+		if i%199 != 0 && i != len(spans)-1 { // a sample
 			continue
 		}
 		port := span.Ports.TCP[0].First
@@ -35,7 +35,6 @@ func TestLoadInBatchesLosesAndAddsNothing(t *testing.T) {
 	}
 }
 
-// Past some hundred distinct ports, the kernel compares a port with a span's one byte at a time.
 func TestEachOfManyPortsOpensOnlyItself(t *testing.T) {
 	r := newRig(t)
 	numbers := []uint16{1, 255, 256, 257, 0x1200, 0x0034, 0x1234, 0xff00, 65535}
@@ -51,7 +50,7 @@ func TestEachOfManyPortsOpensOnlyItself(t *testing.T) {
 			span(at(7), at(7), policy.Ports{TCP: ports(80, 81)}),
 			span(at(9), at(9), policy.Ports{TCP: ports(80, 80), UDP: ports(81, 81)}))
 	}
-	must(t, r.client.Load(slices.Values(spans)))
+	must(t, r.client.Replace(spans, nil))
 	for i, span := range spans {
 		if i%97 != 0 && i < 4000 {
 			continue
@@ -74,29 +73,18 @@ func TestEachOfManyPortsOpensOnlyItself(t *testing.T) {
 	r.expect(false, "tcp "+last+":65535", "tcp 12.0.0.1:256")
 }
 
-func TestErrorInAnEarlyBatchAdmitsNothing(t *testing.T) {
+func TestErrorInAnyTransactionAdmitsNothing(t *testing.T) {
 	r := newRig(t)
-	spans := manySpans(10_000, 9)
-	last := "tcp " + netip.AddrPortFrom(spans[9999].First, spans[9999].Ports.TCP[0].First).String()
-	for _, at := range []int{0, 3000, 6000, 9000} { // in each batch, the last that is staged included
+	spans := manySpans(60_000, 9)
+	last := "tcp " + netip.AddrPortFrom(spans[59_999].First, spans[59_999].Ports.TCP[0].First).String()
+	for _, at := range []int{0, 30_000, 59_000} {
 		bad := slices.Clone(spans)
 		bad[at+1].First, bad[at+1].Last = bad[at].First, bad[at].Last // with another port
-		if r.client.Load(slices.Values(bad)) == nil {
+		if r.client.Replace(bad, nil) == nil {
 			t.Fatalf("the kernel took two profiles for span %d", at)
 		}
 		r.expect(false, "tcp 11.0.0.1:1000", last)
 	}
-	must(t, r.client.Load(slices.Values(spans)))
+	must(t, r.client.Replace(spans, nil))
 	r.expect(true, last)
-}
-
-// The making of a set is the first to hear of the batch before it.
-func TestErrorBeforeANewSetAdmitsNothing(t *testing.T) {
-	r := newRig(t)
-	spans := append(manySpans(3000, 9), span("2001:db8::1", "2001:db8::1", policy.Ports{TCP: ports(80, 80)}))
-	spans[1].First, spans[1].Last = spans[0].First, spans[0].Last // with another port
-	if r.client.Load(slices.Values(spans)) == nil {
-		t.Fatal("the kernel took two profiles for one address")
-	}
-	r.expect(false, "tcp 11.0.0.1:1000", "tcp [2001:db8::1]:80")
 }

@@ -3,8 +3,8 @@ package gateway
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
-	"slices"
 
 	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/initrpc"
@@ -12,7 +12,8 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-// A server is init's side. Its methods run in the sandbox's namespace, unless called through gateway.Do.
+// A server is the host process's side. Its methods run in the sandbox namespace, unless they are
+// called through gateway.Do.
 type server struct {
 	mode policy.NetMode
 	proc *os.File
@@ -20,132 +21,103 @@ type server struct {
 	gateway  *netns.Namespace
 	links    *netns.Links // the gateway's
 	firewall *firewall.Firewall
-	inside   *firewall.LoopbackHold // nil until opTapInside
+	inside   *firewall.LoopbackHold // nil until tapInside
 	families int                    // 1, or 2 with IPv6
 	forwards bool                   // the uplink is up
 
-	files []*os.File    // to go with the next reply
-	spent []*os.File    // see DeleteUplink
-	batch []policy.Span // reused by each opStage
+	spent []*os.File // see Client.DeleteUplink
 }
 
-// Serve builds the network around the calling process, whose namespace becomes the sandbox's, and
-// then does what a Client asks until conn closes. Errors go to the Client. proc is the root of a
-// writable procfs; Serve uses no other file, so the process may change its root meanwhile.
+// Serve builds the network, and then does what a Client asks until conn closes. Errors go to the Client.
 //
-// What Serve built ends with the process. Taking it down earlier would only delay the exit.
+// This is all that Serve needs from the process that hosts it:
+//   - A new network namespace, in which no interface is up. It becomes the sandbox's.
+//   - CAP_SYS_ADMIN, CAP_NET_ADMIN and CAP_NET_RAW in the user namespace that owns it.
+//   - proc, the root of a writable procfs that shows the process. Serve uses no other file, so the
+//     process may change its root meanwhile.
+//   - To outlive the run. What Serve built ends with the process, and the sandbox is then cut off.
+//
+// The process must keep the command from those capabilities, and from its own memory and descriptors.
 func Serve(conn *initrpc.Conn, mode policy.NetMode, proc *os.File) {
 	defer conn.Close() // or a Client would wait for ever for a reply that could not be sent
 	s := &server{mode: mode, proc: proc}
-	err := s.build()
-	if s.reply(conn, err) != nil || err != nil || mode == policy.NetNone {
+	files, buildErr := s.build()
+	sendErr := sendReply(conn, files, buildErr)
+	if buildErr != nil || sendErr != nil || mode == policy.NetNone {
 		return
 	}
 	for {
-		req, err := initrpc.Expect[request](conn)
+		request, err := conn.Receive()
 		if err != nil {
 			return
 		}
-		s.spent = append(s.spent, req.Spent...)
-		if req.Op == opStage {
-			err = s.stage(req)
-		} else {
-			err = s.reply(conn, s.handle(req))
-		}
-		if err != nil {
+		reply, err := s.handle(request)
+		if sendReply(conn, reply, err) != nil {
 			return
 		}
 	}
 }
 
-func (s *server) reply(conn *initrpc.Conn, err error) error {
-	files := s.files
-	s.files = nil
-	defer initrpc.CloseAll(files)
-	return conn.Send(reply{Err: initrpc.NewError(err), Families: s.families, Files: files})
-}
-
-// keep adds a file that was just opened to the next reply.
-func (s *server) keep(file *os.File, err error) error {
-	if err == nil {
-		s.files = append(s.files, file)
+// sendReply sends reply, or failure in its place. Either way it closes the reply's files.
+func sendReply(conn *initrpc.Conn, reply any, failure error) error {
+	defer initrpc.CloseFiles(reply)
+	if failure != nil {
+		return conn.Send(initrpc.NewError(failure))
 	}
-	return err
+	return conn.Send(reply)
 }
 
-func (s *server) handle(req request) error {
-	switch req.Op {
-	case opAdmit:
-		entries, err := unpackEntries(req.Entries)
-		if err != nil {
-			return err
-		}
-		return s.firewall.Admit(entries)
-	case opReplace:
-		return s.replace(req)
-	case opListen:
-		return s.keep(socket{proto: req.Proto, local: req.Local}.open())
-	case opTapInside:
-		return s.tapInside()
-	case opHoldInside:
-		return s.inside.Set(req.Ports)
-	case opSkipHold:
-		err := s.firewall.SkipHold(req.Ports)
-		if s.inside != nil {
-			err = errors.Join(err, s.inside.Skip(req.Ports))
-		}
-		return err
-	case opFlow:
-		flow := socket{proto: policy.UDP, local: req.Local, remote: req.Remote, transparent: !req.Inside}
-		if req.Inside {
-			return s.keep(flow.open())
-		}
-		return s.gateway.Do(func() error { return s.keep(flow.open()) })
-	case opSocket:
-		return s.keep(newSocket(policy.TCP, req.Local.Addr()))
-	case opUplink:
+func (s *server) handle(request any) (reply any, err error) {
+	switch r := request.(type) {
+	case admit:
+		return done{}, s.firewall.Admit(r.Entries)
+	case replace:
+		return done{}, s.replace(r.Spans, r.Entries)
+	case skipHold:
+		return done{}, s.skipHold(r.Destinations)
+	case openFlow:
+		return s.openInGateway(socket{proto: policy.UDP, local: r.Dst, remote: r.Client, transparent: true}.open)
+	case logAdmitted:
+		return s.openInGateway(func() (*os.File, error) { return firewall.OpenLog(firewall.Admitted) })
+	case raiseUplink:
 		s.forwards = true
-		return s.gateway.Do(func() error { return s.raiseUplink(req.Addrs) })
-	case opDeleteUplink:
-		link, err := s.links.Find(UplinkName)
-		if err != nil {
-			return err
-		}
-		return link.Delete()
-	case opLogAdmitted:
-		return s.gateway.Do(func() error { return s.keep(firewall.OpenLog(firewall.Admitted)) })
-	case opLogUnanswered:
+		return done{}, s.gateway.Do(func() error { return s.raiseUplink(r.Addrs) })
+	case deleteUplink:
+		s.spent = append(s.spent, r.Spent...)
+		return done{}, s.deleteUplink()
+
+	case listenInside:
+		return asOpened(socket{proto: r.Proto, local: r.Local}.open())
+	case tapInside:
+		return s.tapInside()
+	case holdInside:
+		return done{}, s.inside.Set(r.Ports)
+	case openFlowInside:
+		return asOpened(socket{proto: policy.UDP, local: r.Dst, remote: r.Client}.open())
+	case openSocketInside:
+		return asOpened(newSocket(policy.TCP, r.To))
+	case logUnanswered:
 		if err := firewall.LogUnanswered(); err != nil {
-			return err
+			return opened{}, err
 		}
-		return s.keep(firewall.OpenLog(firewall.Refused))
+		return asOpened(firewall.OpenLog(firewall.Refused))
 	}
-	return fmt.Errorf("unknown gateway operation %d", req.Op)
+	initrpc.CloseFiles(request)
+	return done{}, fmt.Errorf("the gateway takes no message %T", request)
 }
 
-func (s *server) tapInside() (err error) {
-	if s.inside == nil {
-		if s.inside, err = firewall.NewLoopbackHold(); err != nil {
-			return err
-		}
-	}
-	return s.openTap()
-}
+func asOpened(file *os.File, err error) (opened, error) { return opened{file}, err }
 
-func (s *server) stage(req request) (err error) {
-	if s.batch, err = unpackSpans(slices.Grow(s.batch[:0], maxBatch), req.Spans); err == nil {
-		s.firewall.Stage(s.batch)
-	}
-	return err
-}
-
-func (s *server) replace(req request) error {
-	spans, spansErr := unpackSpans(s.batch[:0], req.Spans)
-	s.batch = nil
-	entries, entriesErr := unpackEntries(req.Entries)
-	if err := errors.Join(spansErr, entriesErr); err != nil {
+func (s *server) openInGateway(open func() (*os.File, error)) (opened, error) {
+	var reply opened
+	err := s.gateway.Do(func() (err error) {
+		reply.File, err = open()
 		return err
-	}
+	})
+	return reply, err
+}
+
+func (s *server) replace(spans []policy.Span, entries []firewall.Entry) error {
 	if err := s.firewall.Replace(spans, entries); err != nil {
 		return err
 	}
@@ -153,4 +125,29 @@ func (s *server) replace(req request) error {
 		abortOutside(spans, entries)
 	}
 	return nil
+}
+
+func (s *server) skipHold(destinations []netip.AddrPort) error {
+	err := s.firewall.SkipHold(destinations)
+	if s.inside != nil {
+		err = errors.Join(err, s.inside.Skip(destinations))
+	}
+	return err
+}
+
+func (s *server) deleteUplink() error {
+	link, err := s.links.Find(UplinkName)
+	if err != nil {
+		return err
+	}
+	return link.Delete()
+}
+
+func (s *server) tapInside() (tap tapFiles, err error) {
+	if s.inside == nil {
+		if s.inside, err = firewall.NewLoopbackHold(); err != nil {
+			return tap, err
+		}
+	}
+	return s.openTap()
 }

@@ -15,29 +15,29 @@ import (
 // A Tap lets the relay answer for the far side in one namespace, packet by packet.
 type Tap struct {
 	// Held is for firewall.ReadHeld, which takes it over.
-	Held *os.File
-	raw  []*os.File // IPv4, then IPv6 if there is any
+	Held       *os.File
+	ipv4, ipv6 *os.File // raw sockets
 }
 
-// openTap adds the files of a Tap on the calling thread's namespace to the next reply.
-func (s *server) openTap() error {
-	if err := s.keep(firewall.OpenLog(firewall.Held)); err != nil {
-		return err
+// openTap returns the files of a Tap on the calling thread's namespace.
+// After an error too, the caller must close them.
+func (s *server) openTap() (tap tapFiles, err error) {
+	if tap.Held, err = firewall.OpenLog(firewall.Held); err != nil {
+		return tap, err
 	}
-	for _, family := range []int{unix.AF_INET, unix.AF_INET6}[:s.tapFamilies()] {
-		if err := s.keep(openRaw(family)); err != nil {
-			return fmt.Errorf("open a raw socket: %w", err)
-		}
+	tap.IPv4, err = openRaw(unix.AF_INET)
+	if err == nil && s.kernelHasIPv6() {
+		tap.IPv6, err = openRaw(unix.AF_INET6)
 	}
-	return nil
+	if err != nil {
+		return tap, fmt.Errorf("open a raw socket: %w", err)
+	}
+	return tap, nil
 }
 
-// tapFamilies counts IPv6 wherever the kernel has it: lo may have ::1 although the veth has no IPv6.
-func (s *server) tapFamilies() int {
-	if s.families == 1 && unix.Faccessat(int(s.proc.Fd()), "sys/net/ipv6", unix.F_OK, 0) != nil {
-		return 1
-	}
-	return 2
+// kernelHasIPv6 may be true although the veth has no IPv6. Then lo may still have ::1.
+func (s *server) kernelHasIPv6() bool {
+	return s.families == 2 || unix.Faccessat(int(s.proc.Fd()), "sys/net/ipv6", unix.F_OK, 0) == nil
 }
 
 // openRaw returns a socket that sends whole IP packets, and receives none.
@@ -53,15 +53,15 @@ func openRaw(family int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), "raw socket"), nil
 }
 
-func newTap(files []*os.File) Tap { return Tap{Held: files[0], raw: files[1:]} }
+func (f tapFiles) tap() Tap { return Tap{Held: f.Held, ipv4: f.IPv4, ipv6: f.IPv6} }
 
 // Send sends a packet from package packet. One that fails is like one that a network has lost:
 // the client repeats what it was the answer to.
 func (t Tap) Send(b []byte) {
 	_, to := packet.Addrs(b)
-	socket := t.raw[0]
+	socket := t.ipv4
 	if to.Is6() {
-		socket = t.raw[len(t.raw)-1]
+		socket = t.ipv6
 	}
 	if raw, err := socket.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
@@ -71,4 +71,4 @@ func (t Tap) Send(b []byte) {
 }
 
 // Close closes the sockets that Send uses.
-func (t Tap) Close() { initrpc.CloseAll(t.raw) }
+func (t Tap) Close() { initrpc.CloseAll([]*os.File{t.ipv4, t.ipv6}) }

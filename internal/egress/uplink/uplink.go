@@ -35,10 +35,16 @@ const (
 	deleteTimeout = time.Second
 )
 
+// A Gateway configures its own end of the link. See gateway.Client.
+type Gateway interface {
+	RaiseUplink(addrs []netip.Addr) error
+	DeleteUplink(spent ...*os.File) error
+}
+
 // An Uplink joins one gateway to the host. It is not safe for concurrent use.
 type Uplink struct {
 	ipv6     bool
-	client   *gateway.Client
+	client   Gateway
 	links    *netns.Links
 	link     *netns.Link
 	firewall *firewall.Host
@@ -74,7 +80,7 @@ func (u *Uplink) IPv6() bool { return u.ipv6 }
 
 // Attach connects a gateway, whose namespace is ns, to the host. own is as for SetOwn. It returns
 // warnings about the host's firewall. Close undoes it, also after an error.
-func (u *Uplink) Attach(client *gateway.Client, ns *os.File, own []netip.Addr) (warnings []string, err error) {
+func (u *Uplink) Attach(client Gateway, ns *os.File, own []netip.Addr) (warnings []string, err error) {
 	u.client = client
 	err = privilege.AsRoot(func() (err error) {
 		if u.links, err = netns.OpenLinks(); err != nil {

@@ -1,5 +1,5 @@
 // Package gatewaytest runs gateway.Serve for tests, in a child process that has a user and a network
-// namespace of its own as init does, and lets a test make sockets where the command would.
+// namespace of its own and nothing else of init's. It lets a test make sockets where the command would.
 package gatewaytest
 
 import (
