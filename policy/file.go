@@ -37,7 +37,14 @@ func ParseFile(name string, data []byte) ([]Value, error) {
 	return f.values, nil
 }
 
-// A policyFile walks the syntax tree, which alone knows the line of each value.
+// A policyFile walks go-toml's syntax tree. The tree's package is called unstable,
+// but the stable decoder cannot take its place:
+//
+//   - It tells a position only in an error. check and why show the file and line of
+//     each good rule, and a value may be refused long after it was read.
+//   - A map loses the order of the keys, which is the order of the rules, and the
+//     spelling of a number in a command: 1.10 would become 1.1.
+//   - A struct matches keys in any case, so Allow would silently replace allow.
 type policyFile struct {
 	name     string
 	settings []Setting
