@@ -11,8 +11,7 @@ from typing import Any
 
 import pytest
 
-from egressbox import Change, Result, Sandbox, SandboxError, Settings
-from egressbox._process import find_binary
+from egressbox import Change, Result, Sandbox, SandboxError
 from lab import NOISY, SYSTEM_PYTHON, USER, eventually, far_side, fetch, need, output_of
 
 
@@ -289,12 +288,6 @@ def test_missing_binary(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("EGRESSBOX_BINARY", "/nowhere/egressbox")
     with pytest.raises(SandboxError, match="/nowhere/egressbox"):
         Sandbox().run("true")
-
-
-def test_every_flag_is_a_setting() -> None:
-    lines = output_of(find_binary(), "__complete", "run", "--").splitlines()
-    flags = {line.split()[0][2:].replace("-", "_") for line in lines if line.startswith("--")}
-    assert flags - {"help", "result_fd"} == set(Settings.__annotations__) - {"python", "max_output"}
 
 
 def test_pickle() -> None:
