@@ -14,7 +14,7 @@ const (
 func TestPackageContents(t *testing.T) {
 	equal(t, sh(t, "dpkg --verify egressbox"), "")
 	sh(t, "egressbox version | grep -E '^commit [0-9a-f]{40}'")
-	contains(t, sh(t, "egressbox version"), sh(t, "dpkg-query -Wf '${Version}' egressbox"))
+	equal(t, sh(t, "egressbox version | sed -n 1p"), sh(t, "dpkg-query -Wf 'egressbox ${Version}' egressbox"))
 	contains(t, fails(t, "ldd /usr/bin/egressbox"), "not a dynamic executable")
 	contains(t, sh(t, "zcat /usr/share/man/man1/egressbox.1.gz"), `\-\-allow RULE`, ".SH EGRESSBOX STOP")
 	sh(t, `cd /usr/share; bash -n bash-completion/completions/egressbox

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	_ "embed"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -10,8 +11,14 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// scripts/package sets these with -ldflags -X. Other builds have what Go recorded.
-var version, commit string
+// version is the one source of the version. scripts/package reads the same file
+// for the .deb, and the Python package has a symlink to it.
+//
+//go:embed VERSION
+var version string
+
+// scripts/package sets commit with -ldflags -X. Other builds have what Go recorded.
+var commit string
 
 func newVersionCommand() *cobra.Command {
 	return &cobra.Command{
@@ -19,33 +26,32 @@ func newVersionCommand() *cobra.Command {
 		Short: "print the version and the commit",
 		Args:  noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			builtVersion, builtCommit := recordedBuild()
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "egressbox %s\ncommit %s\n%s %s/%s\n",
-				cmp.Or(version, builtVersion, "devel"),
-				cmp.Or(commit, builtCommit, "unknown (build in a clone, with -buildvcs=true)"),
+				strings.TrimSpace(version),
+				cmp.Or(commit, recordedCommit(), "unknown (build in a clone, with -buildvcs=true)"),
 				runtime.Version(), runtime.GOOS, runtime.GOARCH)
 			return err
 		},
 	}
 }
 
-// recordedBuild returns what the Go toolchain stamped into the binary, if anything.
-func recordedBuild() (version, commit string) {
+// recordedCommit returns the commit that the Go toolchain stamped into the binary, if any.
+func recordedCommit() string {
 	info, ok := debug.ReadBuildInfo()
 	if !ok {
-		return "", ""
+		return ""
 	}
-	if info.Main.Version != "(devel)" {
-		version = strings.TrimPrefix(info.Main.Version, "v")
-	}
-	modified := ""
+	revision, modified := "", ""
 	for _, setting := range info.Settings {
 		switch {
 		case setting.Key == "vcs.revision":
-			commit = setting.Value
+			revision = setting.Value
 		case setting.Key == "vcs.modified" && setting.Value == "true":
 			modified = "-modified"
 		}
 	}
-	return version, commit + modified
+	if revision == "" && info.Main.Version != "(devel)" {
+		return info.Main.Version // after go install MODULE@VERSION: a tag, or a date and a hash
+	}
+	return revision + modified
 }

@@ -41,6 +41,9 @@ class BinaryHook(BuildHookInterface):  # type: ignore[type-arg]  # its parameter
         for name in ["go.mod", "go.sum", "LICENSE", *filter(None, listed)]:
             path = self.module / name
             build_data["force_include"][str(path)] = f"go/{path.relative_to(self.module)}"
+        # The package's VERSION is a symlink, which would lead out of the sdist.
+        copy = shutil.copy(self.module / "cmd/egressbox/VERSION", self.staging.name)
+        build_data["force_include"][str(copy)] = "src/egressbox/VERSION"
 
     def add_binary(self, build_data: dict[str, Any]) -> None:
         arch = self.go("env", "GOARCH").strip()

@@ -17,6 +17,7 @@ from lab import PROJECT, need, output_of, run_example
 PIP = [sys.executable, "-m", "pip"]
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_NO_CACHE_DIR": "1", "PIP_FIND_LINKS": os.environ.get("BUILD_WHEELS", "")}
 USE = "import egressbox; print(egressbox.Sandbox().run_code('print(42)').stdout, end='')"
+VERSIONS = "import egressbox, importlib.metadata as m; print(egressbox.__version__, m.version('egressbox'))"
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +36,18 @@ def check_install(source: str | Path, prefix: Path) -> None:
     output_of(*PIP, "--python", prefix / "bin/python", "install", source, **OFFLINE)
     assert output_of(prefix / "bin/python", "-c", USE, PATH="/usr/bin:/bin") == "42\n"
     assert output_of("sh", "-c", "egressbox -- echo 42", PATH=f"{prefix}/bin:/usr/bin:/bin") == "42\n"
+    check_versions(prefix)
+
+
+def check_versions(prefix: Path) -> None:
+    """The package, its metadata and its binary all have the source's version."""
+    version = (PROJECT.parent / "cmd/egressbox/VERSION").read_text().strip()
+    assert output_of(prefix / "bin/python", "-c", VERSIONS).split() == [version, version]
+    assert output_of(prefix / "bin/egressbox", "version").splitlines()[0] == f"egressbox {version}"
+
+
+def test_one_version() -> None:
+    check_versions(Path(sys.prefix))
 
 
 def test_the_wheel_under_test() -> None:
