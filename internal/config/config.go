@@ -72,9 +72,6 @@ type parser func(name string, data []byte) ([]policy.Value, error)
 func (b *build) apply(values []policy.Value, dir string) error {
 	locate := func(path string) string { return locate(dir, path) }
 	var command []string
-	if b.allowAll(values) {
-		return nil
-	}
 	for _, included := range []bool{true, false} {
 		for _, v := range values {
 			switch {

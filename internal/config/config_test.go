@@ -185,6 +185,7 @@ func BenchmarkLoad100kRules(b *testing.B) {
 }
 
 func TestLongListKeepsItsOrderAndNamesItsFirstBadLine(t *testing.T) {
+	const longList = 4096
 	lines := make([]string, 3*longList)
 	for i := range lines {
 		lines[i] = fmt.Sprintf("host%d.site.test:443", i)
