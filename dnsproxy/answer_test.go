@@ -110,7 +110,7 @@ func TestCacheHitsAreJudgedAndAdmittedAfresh(t *testing.T) {
 	f.expect("A www.site.test", "SERVFAIL")
 	f.locked(func() { f.admitErr, f.zone = nil, nil })
 	f.expect("A www.site.test", "203.0.113.10")
-	if err := f.opts.Gate.Reload(compile(t, "api.internal")); err != nil {
+	if err := f.judge.Reload(compile(t, "api.internal")); err != nil {
 		t.Fatal(err)
 	}
 	f.expect("A www.site.test", "NXDOMAIN")
@@ -123,12 +123,13 @@ func TestAnAddressOutlivesItsTTL(t *testing.T) {
 		f.addRecords("moving.test. 0 A " + addr)
 		f.expect("A moving.test", addr)
 	}
-	if v := f.opts.Gate.Flow(netip.MustParseAddrPort("203.0.113.1:443"), policy.TCP); !v.Allow {
+	if v := f.judge.Flow(netip.MustParseAddrPort("203.0.113.1:443"), policy.TCP); !v.Allow {
 		t.Errorf("%+v", v)
 	}
 }
 
 func TestServiceTextAndMailRecords(t *testing.T) {
+	const maxServices = 32
 	f := start(t, "www.site.test")
 	f.expect("TXT www.site.test", `"hello"`)
 	f.expect("MX www.site.test", "10 mail.other.test.")
@@ -181,7 +182,7 @@ func TestAShortNameKeepsTheRulesOfItsCompletion(t *testing.T) {
 	f.setResolvConf("search corp.test")
 	f.expect("A db", "10.0.0.7")
 	for dst, want := range map[string]bool{"10.0.0.7:80": true, "10.0.0.7:22": false} {
-		if v := f.opts.Gate.Named(netip.MustParseAddrPort(dst), "db"); v.Allow != want {
+		if v := f.judge.Named(netip.MustParseAddrPort(dst), "db"); v.Allow != want {
 			t.Errorf("%s: %+v", dst, v)
 		}
 	}
@@ -197,7 +198,7 @@ func TestHostsFile(t *testing.T) {
 	f.expect("A a.site.test", "NXDOMAIN")
 	f.expect("A secret.test", "NXDOMAIN")
 	f.expectUpstream()
-	if v := f.opts.Gate.Flow(netip.MustParseAddrPort("250.250.0.1:81"), policy.TCP); !slices.Equal(v.Dial, policy.LocalhostAddrs()) {
+	if v := f.judge.Flow(netip.MustParseAddrPort("250.250.0.1:81"), policy.TCP); !slices.Equal(v.Dial, policy.LocalhostAddrs()) {
 		t.Errorf("%+v", v)
 	}
 	f.write(f.host.hosts.path, "10.0.0.2 only.test\n")
@@ -251,4 +252,29 @@ func TestNamesThatOnlyTheProxyResolves(t *testing.T) {
 	if events := f.recorded(audit.Allow); events[0].Rule != "*.site.test" || len(events[0].Detail.Answer) != 1 {
 		t.Errorf("%+v", events[0])
 	}
+}
+
+func TestAProxyNeedsOnlyPublicTypes(t *testing.T) {
+	var reports []string
+	f := startWith(t, func(f *fixture) Options {
+		return Options{Policy: compile(t, "*.site.test; dev.internal"), Admit: f.Admit, Report: func(r Report) {
+			f.locked(func() { reports = append(reports, fmt.Sprint(r.Name, " ", r.Allowed, r.Addrs, r.Rule, r.Fix)) })
+		}}
+	})
+	f.write(f.host.hosts.path, "127.0.0.1 dev.internal\n")
+	f.expect("A www.site.test", "203.0.113.10")
+	f.expect("A private.site.test", "NXDOMAIN")
+	f.expect("A forbidden.test", "NXDOMAIN")
+	f.expect("A dev.internal", "NXDOMAIN") // no relay would serve a stand-in
+	f.expectUpstream("www.site.test", "private.site.test")
+	f.locked(func() {
+		want := []string{"www.site.test true [203.0.113.10]*.site.test", "private.site.test false []--allow-private 10.77.0.5/32"}
+		if got := slices.Compact(reports); len(got) != 4 || !slices.Equal(got[:2], want) {
+			t.Errorf("reports %q", got)
+		}
+	})
+
+	f = startWith(t, func(*fixture) Options { return Options{} })
+	f.expect("A www.site.test", "NXDOMAIN")
+	f.expectUpstream()
 }

@@ -3,6 +3,7 @@ package dnsproxy
 import (
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -158,6 +159,7 @@ func FuzzQuery(f *testing.F) {
 		f.Add(must(question(q).SetEdns0(4096, true).Pack()))
 	}
 	fix := start(f, "www.site.test")
+	mayGoUpstream := regexp.MustCompile(`^(_[a-z0-9-]{1,15}\._(tcp|udp|tls)\.)?www\.site\.test$`)
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		if packed := respond(packet, false, fix.answer); packed != nil {
 			var reply dns.Msg
@@ -166,7 +168,7 @@ func FuzzQuery(f *testing.F) {
 			}
 		}
 		for _, name := range fix.upstreamSaw() {
-			if _, base, _ := cutService(policy.Name(name)); name != "www.site.test" && base != "www.site.test" {
+			if !mayGoUpstream.MatchString(name) {
 				t.Fatalf("%q went upstream", name)
 			}
 		}

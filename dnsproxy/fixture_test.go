@@ -13,6 +13,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/policy"
@@ -38,7 +39,7 @@ svc.ns.                  60 A     203.0.113.99
 `
 
 // fixture is a proxy whose host files are temporary, and whose nameserver is on loopback.
-// It is also the gate's firewall.
+// It is also the judge's firewall.
 type fixture struct {
 	*Proxy
 	t        testing.TB
@@ -56,11 +57,18 @@ type fixture struct {
 // start takes allow rules and "deny RULE", joined by "; ".
 func start(t testing.TB, rules string, adjust ...func(*Proxy)) *fixture {
 	t.Helper()
+	return startWith(t, func(f *fixture) Options {
+		return Options{Gate: judge.New(compile(t, rules), f), Record: func(e audit.Event) {
+			f.locked(func() { f.events = append(f.events, e) })
+		}}
+	}, adjust...)
+}
+
+func startWith(t testing.TB, options func(*fixture) Options, adjust ...func(*Proxy)) *fixture {
+	t.Helper()
 	f := &fixture{t: t, admitted: make(map[netip.Addr]policy.Ports)}
 	f.addRecords(zone)
-	f.Proxy = New(Options{Gate: judge.New(compile(t, rules), f), Record: func(e audit.Event) {
-		f.locked(func() { f.events = append(f.events, e) })
-	}})
+	f.Proxy = New(options(f))
 	f.routable = func(netip.Addr) bool { return true }
 	dir := t.TempDir()
 	f.host.hosts.path, f.host.resolvConf.path = filepath.Join(dir, "hosts"), filepath.Join(dir, "resolv.conf")
@@ -144,7 +152,7 @@ func (f *fixture) setTamper(tamper func(dns.ResponseWriter, *dns.Msg) bool) {
 	f.locked(func() { f.tamper = tamper })
 }
 
-func (f *fixture) Admit(entries []judge.Entry) error {
+func (f *fixture) Admit(entries []firewall.Entry) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, e := range entries {
@@ -155,7 +163,7 @@ func (f *fixture) Admit(entries []judge.Entry) error {
 	return f.admitErr
 }
 
-func (f *fixture) Replace(_ []policy.Span, entries []judge.Entry) error {
+func (f *fixture) Replace(_ []policy.Span, entries []firewall.Entry) error {
 	f.locked(func() { clear(f.admitted) })
 	return f.Admit(entries)
 }

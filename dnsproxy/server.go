@@ -162,7 +162,7 @@ func (p *Proxy) dispatch(packet []byte, overTCP bool, pending *sync.WaitGroup, s
 }
 
 func (p *Proxy) recordOverload(reason string) {
-	p.opts.Record(audit.Event{Event: audit.DNS, Verdict: audit.Deny, Reason: reason})
+	p.record(audit.Event{Event: audit.DNS, Verdict: audit.Deny, Reason: reason})
 }
 
 // response is the part of a reply that depends on the question.

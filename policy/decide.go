@@ -1,6 +1,9 @@
 package policy
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Check says how closely the relay must look at the name that a client presents. A greater Check is stricter.
 type Check uint8
@@ -27,8 +30,36 @@ type Decision struct {
 	Exact bool
 }
 
-func deniedBy(r *rule) Decision {
-	return Decision{Rule: r.text, Reason: "denied by rule " + r.text}
+// A Ruling is a Decision with its rules in a form that a program can use without reading their text.
+type Ruling struct {
+	Decision
+	// By is the rule that decided, or the zero Rule if a refusal is for want of one.
+	By Rule
+	// Wanted is the allow rule that Fix adds, ready for ParseAllow. It is "" if Fix adds none.
+	Wanted string
+}
+
+// Denied reports whether a deny rule decided.
+func (r Ruling) Denied() bool { return r.By.rule != nil && r.By.deny }
+
+// Refuse returns a refusal that no rule made. wanted is the allow rule that would lift it, or "".
+func Refuse(reason, wanted string) Ruling {
+	r := Ruling{Decision: Decision{Reason: reason}, Wanted: wanted}
+	switch {
+	case strings.ContainsAny(wanted, "[ "): // the shell would take these for a pattern, or for two words
+		r.Fix = "--allow '" + wanted + "'"
+	case wanted != "":
+		r.Fix = "--allow " + wanted
+	}
+	return r
+}
+
+func allowedBy(r *rule) Ruling {
+	return Ruling{Decision: Decision{Allow: true, Rule: r.text}, By: Rule{r}}
+}
+
+func deniedBy(r *rule) Ruling {
+	return Ruling{Decision: Decision{Rule: r.text, Reason: "denied by rule " + r.text}, By: Rule{r}}
 }
 
 // allowing returns the plain and HTTP allow rules whose host covers d, before ports and guards.
@@ -47,7 +78,10 @@ func (p *Policy) allowing(d Dest) []*rule {
 func (p *Policy) Lookup(name Name) Decision { return p.DecideHost(Dest{Name: name}) }
 
 // DecideHost decides whether any port is open to d. It ignores d's port and transport.
-func (p *Policy) DecideHost(d Dest) Decision {
+func (p *Policy) DecideHost(d Dest) Decision { return p.RuleOnHost(d).Decision }
+
+// RuleOnHost is DecideHost, as a Ruling.
+func (p *Policy) RuleOnHost(d Dest) Ruling {
 	d = d.canonical()
 	d.Port, d.Proto = 0, TCP
 	denies := p.deny.matchDenies(d)
@@ -55,8 +89,9 @@ func (p *Policy) DecideHost(d Dest) Decision {
 	rules := p.reaching(p.allowing(d), d)
 	for _, r := range rules {
 		if !r.ports.minus(denied).Empty() {
-			exact := slices.ContainsFunc(rules, func(r *rule) bool { return r.kind == hostExact && r != p.learnName })
-			return Decision{Allow: true, Rule: r.text, Exact: exact}
+			ruling := allowedBy(r)
+			ruling.Exact = slices.ContainsFunc(rules, func(r *rule) bool { return r.kind == hostExact && r != p.learnName })
+			return ruling
 		}
 	}
 	wanted := Ports{TCP: everyPort()}
@@ -91,15 +126,18 @@ func (p *Policy) Open(d Dest) Ports {
 
 // Decide judges one flow. Deny wins, by name or by address. Without an address it judges the name alone,
 // and the address that the name resolves to may still be refused.
-func (p *Policy) Decide(d Dest) Decision {
+func (p *Policy) Decide(d Dest) Decision { return p.RuleOn(d).Decision }
+
+// RuleOn is Decide, as a Ruling.
+func (p *Policy) RuleOn(d Dest) Ruling {
 	decision, _ := p.decide(d.canonical())
 	return decision
 }
 
 // decide also returns the HTTP allow rules of which each request must match one, if any.
-func (p *Policy) decide(d Dest) (Decision, []*rule) {
+func (p *Policy) decide(d Dest) (Ruling, []*rule) {
 	if d.Name == "" && !d.Addr.IsValid() || d.Port == 0 || d.Proto != TCP && d.Proto != UDP {
-		return Decision{Reason: "only TCP and UDP to a host and port can be allowed"}, nil
+		return Refuse("only TCP and UDP to a host and port can be allowed", ""), nil
 	}
 	if denies := onPort(p.deny.matchDenies(d), d); len(denies) > 0 {
 		return deniedBy(denies[0]), nil
@@ -118,12 +156,14 @@ func (p *Policy) decide(d Dest) (Decision, []*rule) {
 	if slices.ContainsFunc(rules, func(r *rule) bool { return !isHTTP(r) && (r.byName() || r == p.learnAny) }) {
 		rules = slices.DeleteFunc(rules, isHTTP)
 	}
-	decision := Decision{Allow: true, Rule: rules[0].text, Check: CheckName}
+	decision := allowedBy(rules[0])
+	decision.Check = CheckName
 	if slices.ContainsFunc(rules, isHTTP) {
 		decision.Intercept = true
 		return decision, slices.DeleteFunc(rules, func(r *rule) bool { return !isHTTP(r) })
 	}
-	if decision.Intercept = len(onPort(p.denyHTTP.matchDenies(d), d)) > 0; !decision.Intercept {
+	decision.Intercept = len(onPort(p.denyHTTP.matchDenies(d), d)) > 0
+	if !decision.Intercept {
 		for _, r := range rules {
 			decision.Check = min(decision.Check, p.checkFor(r, d.Proto))
 		}

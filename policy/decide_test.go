@@ -200,3 +200,28 @@ func TestLoopbackSockets(t *testing.T) {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
+
+func TestRulingsHaveTheirRulesTyped(t *testing.T) {
+	p := policyOf(t, "*.site.test; tcp://db.test:5432; GET https://api.test/x; GET https://api.test/y; deny a.site.test")
+	request := func(path string) Ruling {
+		return p.RuleOnRequest(Request{Name: "api.test", Port: 443, TLS: true, Method: "GET", Path: path})
+	}
+	for _, c := range []struct {
+		got                 Ruling
+		by, wanted, fix     string
+		denied, uninspected bool
+	}{
+		{got: p.RuleOn(destOf(t, "b.site.test:443")), by: "*.site.test"},
+		{got: p.RuleOn(destOf(t, "db.test:5432")), by: "tcp://db.test:5432", uninspected: true},
+		{got: p.RuleOnHost(Dest{Name: "a.site.test"}), by: "a.site.test", denied: true},
+		{got: p.RuleOn(destOf(t, "[2001:db8::1]:22")), wanted: "[2001:db8::1]:22", fix: "--allow '[2001:db8::1]:22'"},
+		{got: p.RuleOnHost(Dest{Name: "b.site.test", Addr: destOf(t, "10.0.0.1:1").Addr}), fix: "--allow-private 10.0.0.1/32"},
+		{got: request("/y"), by: "GET https://api.test/y"},
+		{got: request("/z"), wanted: "GET https://api.test/z", fix: "--allow 'GET https://api.test/z'"},
+	} {
+		r := c.got
+		if r.By.String() != c.by || r.Rule != c.by || r.Wanted != c.wanted || r.Fix != c.fix || r.Denied() != c.denied || r.By.Uninspected() != c.uninspected {
+			t.Errorf("%+v", c)
+		}
+	}
+}

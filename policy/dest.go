@@ -75,14 +75,10 @@ func (d Dest) hostPort() string {
 	return host + ":" + strconv.Itoa(int(d.Port))
 }
 
-// allowFlag returns the flag that allows d, ready to paste into a shell.
-func allowFlag(d Dest) string {
-	rule := d.hostPort()
+// allowRule returns the rule that allows d.
+func allowRule(d Dest) string {
 	if d.Proto == UDP {
-		rule = "udp://" + rule
+		return "udp://" + d.hostPort()
 	}
-	if strings.Contains(rule, "[") {
-		rule = "'" + rule + "'"
-	}
-	return "--allow " + rule
+	return d.hostPort()
 }

@@ -45,8 +45,8 @@ func (p *Policy) isOwn(addr netip.Addr) bool {
 }
 
 // refusal explains why no allow rule admits d. stopped is a rule that would have, but for d's address; it may be nil.
-func (p *Policy) refusal(d Dest, stopped *rule) Decision {
-	plain := Decision{Reason: "no rule allows it", Fix: allowFlag(d)}
+func (p *Policy) refusal(d Dest, stopped *rule) Ruling {
+	plain := Refuse("no rule allows it", allowRule(d))
 	if !d.Addr.IsValid() {
 		return plain
 	}
@@ -55,14 +55,14 @@ func (p *Policy) refusal(d Dest, stopped *rule) Decision {
 	byAddr := Dest{Addr: d.Addr, Port: d.Port, Proto: d.Proto}
 	switch {
 	case in.scope == scopeNever:
-		return Decision{Reason: is + ", which is never dialled"}
+		return Refuse(is+", which is never dialled", "")
 	case in.scope == scopeGuarded:
-		return Decision{Reason: is + ", which needs an address rule of its own", Fix: allowFlag(byAddr)}
+		return Refuse(is+", which needs an address rule of its own", allowRule(byAddr))
 	case in.scope == scopeLoopback && (!d.HostsFile || p.learnName != nil):
 		if slices.Contains(LocalhostAddrs(), d.Addr) {
 			byAddr.Name = Localhost
 		}
-		return Decision{Reason: is + ", which needs a rule of its own", Fix: allowFlag(byAddr)}
+		return Refuse(is+", which needs a rule of its own", allowRule(byAddr))
 	case stopped == nil || stopped == p.learnAny:
 	case slices.Contains(p.ownAddrs(), netip.Addr{}):
 		plain.Reason = fmt.Sprintf("this host's own addresses could not be read, and %s may be one", d.Addr)
@@ -71,7 +71,7 @@ func (p *Policy) refusal(d Dest, stopped *rule) Decision {
 	default:
 		plain.Reason = is + ", which a wildcard does not reach"
 		if in.scope == scopePrivate {
-			plain.Fix = "--allow-private " + singleAddr(d.Addr).String()
+			plain.Fix, plain.Wanted = "--allow-private "+singleAddr(d.Addr).String(), ""
 		}
 	}
 	return plain

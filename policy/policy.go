@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // MaxRules caps the allow and deny rules of one policy together. Each takes some 300 bytes.
@@ -17,7 +18,7 @@ type Policy struct {
 	allowHTTP, denyHTTP ruleIndex
 	allowPrivate        []netip.Prefix
 	loopback            []*rule // the allow rules that lead to the host's loopback
-	httpHosts           []string
+	httpHosts           []Host
 	ownAddrs            func() []netip.Addr
 	guardOwn            bool
 	learnName, learnAny *rule // set while learning
@@ -52,7 +53,7 @@ func New(allow, deny []Rule, allowPrivate []netip.Prefix) (*Policy, error) {
 	if open := portsOfRules(p.loopback); countPorts(open.TCP)+countPorts(open.UDP) > maxLoopbackPorts {
 		return nil, fmt.Errorf("the rules open more than %d loopback ports; list only the ones you need", maxLoopbackPorts)
 	}
-	slices.Sort(p.httpHosts)
+	slices.SortFunc(p.httpHosts, func(a, b Host) int { return strings.Compare(a.String(), b.String()) })
 	p.httpHosts = slices.Compact(p.httpHosts)
 	return p, nil
 }

@@ -41,38 +41,70 @@ func ParseRequest(s string) (Request, error) {
 	return req, nil
 }
 
-// HTTPHosts returns, sorted, each "name", "*.name" and address that has an HTTP rule.
-func (p *Policy) HTTPHosts() []string { return slices.Clone(p.httpHosts) }
+// A Host is what an HTTP rule applies to: a name, the names under one, or an address.
+type Host struct {
+	Name       Name
+	Subdomains bool       // the rule says *.Name
+	Addr       netip.Addr // set if Name is not
+}
 
-func (r *rule) hosts() []string {
+// String returns "name", "*.name" or the address.
+func (h Host) String() string {
+	switch {
+	case h.Addr.IsValid():
+		return h.Addr.String()
+	case h.Subdomains:
+		return "*." + string(h.Name)
+	}
+	return string(h.Name)
+}
+
+// HostsWithHTTPRules returns each host that has an HTTP rule, in the order of their text.
+func (p *Policy) HostsWithHTTPRules() []Host { return slices.Clone(p.httpHosts) }
+
+// HTTPHosts is HostsWithHTTPRules as text.
+func (p *Policy) HTTPHosts() []string {
+	var hosts []string
+	for _, host := range p.httpHosts {
+		hosts = append(hosts, host.String())
+	}
+	return hosts
+}
+
+func (r *rule) hosts() []Host {
 	switch r.kind {
-	case hostWildcard:
-		return []string{"*." + string(r.name)}
 	case hostAddress:
-		return []string{r.prefix.Addr().String()}
+		return []Host{{Addr: r.prefix.Addr()}}
 	case hostLocalhost:
-		return []string{string(Localhost), "127.0.0.1", "::1"}
+		hosts := []Host{{Name: Localhost}}
+		for _, addr := range LocalhostAddrs() {
+			hosts = append(hosts, Host{Addr: addr})
+		}
+		return hosts
 	default:
-		return []string{string(r.name)}
+		return []Host{{Name: r.name, Subdomains: r.kind == hostWildcard}}
 	}
 }
 
 // DecideRequest judges the destination of a request and then, where HTTP rules apply, its method and path.
-func (p *Policy) DecideRequest(req Request) Decision {
+func (p *Policy) DecideRequest(req Request) Decision { return p.RuleOnRequest(req).Decision }
+
+// RuleOnRequest is DecideRequest, as a Ruling.
+func (p *Policy) RuleOnRequest(req Request) Ruling {
 	d := Dest{Name: req.Name, Alias: req.Alias, Addr: req.Addr, HostsFile: req.HostsFile, Port: req.Port, Proto: TCP}.canonical()
 	decision, allows := p.decide(d)
 	if !decision.Intercept {
 		return decision
 	}
 	if !isMethod(req.Method) || req.Method == "CONNECT" {
-		return Decision{Reason: "HTTP rules cannot judge this method"}
+		return Refuse("HTTP rules cannot judge this method", "")
 	}
 	denies := onPort(p.denyHTTP.matchDenies(d), d)
 	// Where no rule tells paths apart, it does not matter how a server cuts one into segments.
 	hasPath := func(r *rule) bool { return r.request.pieces != nil }
 	path, err := decodePath(req.Path, slices.ContainsFunc(denies, hasPath) || slices.ContainsFunc(allows, hasPath))
 	if err != nil {
-		return Decision{Reason: fmt.Sprintf("the path %v, so it could be read in two ways", err)}
+		return Refuse(fmt.Sprintf("the path %v, so it could be read in two ways", err), "")
 	}
 	for _, r := range denies {
 		if r.request.denies(req, path) {
@@ -86,18 +118,18 @@ func (p *Policy) DecideRequest(req Request) Decision {
 	for n, read := range readingsOf(path) {
 		i := slices.IndexFunc(allows, func(r *rule) bool { return r.request.allows(req, path, read) })
 		if i < 0 {
-			return Decision{Reason: reason, Fix: requestFlag(req, d)}
+			return Refuse(reason, requestRule(req, d))
 		}
 		if n == 0 {
-			decision.Rule = allows[i].text
+			decision.Rule, decision.By = allows[i].text, Rule{allows[i]}
 			reason = "a server may take its %2F for a slash, and no rule allows that path"
 		}
 	}
 	return decision
 }
 
-// requestFlag returns the flag that allows just this request, or "" if no rule could name it.
-func requestFlag(req Request, d Dest) string {
+// requestRule returns the rule that allows just this request, or "" if no rule could name it.
+func requestRule(req Request, d Dest) string {
 	scheme, port := "http", uint16(80)
 	if req.TLS {
 		scheme, port = "https", 443
@@ -110,5 +142,5 @@ func requestFlag(req Request, d Dest) string {
 	if err != nil || !isKnownMethod(req.Method) || len(rule) > maxRuleLength {
 		return ""
 	}
-	return "--allow '" + rule + "'"
+	return rule
 }

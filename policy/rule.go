@@ -33,6 +33,7 @@ type rule struct {
 	kind        hostKind
 	deny        bool
 	uninspected bool // tcp://
+	url         bool // http:// or https://
 }
 
 // ParseAllow reads the value of an --allow.
@@ -54,6 +55,9 @@ func (r Rule) String() string {
 func (r Rule) NeedsRelay() bool {
 	return r.rule != nil && (r.request != nil || !r.deny && r.isLoopback())
 }
+
+// Uninspected reports whether the rule starts with tcp://, which asks that no name be checked.
+func (r Rule) Uninspected() bool { return r.rule != nil && r.uninspected }
 
 func (r *rule) isLoopback() bool {
 	return r.kind == hostLocalhost || r.kind == hostAddress && r.prefix.Addr().IsLoopback()
@@ -166,7 +170,7 @@ func (r *rule) setPorts(parts ruleParts) error {
 	if parts.scheme == "udp" || r.deny && parts.scheme != "tcp" && r.request == nil {
 		r.ports.UDP = ports
 	}
-	r.uninspected = parts.scheme == "tcp"
+	r.uninspected, r.url = parts.scheme == "tcp", parts.isURL()
 	return nil
 }
 

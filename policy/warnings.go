@@ -3,7 +3,6 @@ package policy
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"golang.org/x/net/publicsuffix"
 )
@@ -18,7 +17,7 @@ func (r Rule) Warnings() []string {
 		all = append(all, "rule "+quoteInput(r.text)+": "+fmt.Sprintf(format, args...))
 	}
 	if r.deny {
-		if r.request == nil && strings.HasPrefix(strings.ToLower(r.text), "http") && strings.Contains(r.text, "://") {
+		if r.request == nil && r.url {
 			warn("a URL denies only its own port; write the bare host to deny them all")
 		}
 		return all

@@ -36,6 +36,7 @@ type Event = audit.Event
 //	Missing  bool          an allowed EventDNS: the name does not exist, or the lookup failed
 //	Names    []string      EventClose: each TLS server name or Host that the client presented
 //	Opaque   bool          EventClose: a rule by name would need tcp:// to allow the flow
+//	Wanted   string        a refusal: the allow rule that Fix adds
 type EventDetail = audit.Detail
 
 // Stats are a run's totals so far. They are a struct with these fields:

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -27,6 +28,8 @@ type whyReport struct {
 	// DependsOnAddress is set if what the name resolves to could still refuse it.
 	DependsOnAddress bool     `json:"depends_on_address"`
 	Notes            []string `json:"notes"`
+
+	by policy.Rule // the rule that Rule quotes
 }
 
 func newWhyCommand() *cobra.Command {
@@ -64,7 +67,7 @@ method and a URL. The exit status is 0 if it is allowed, and 1 if it is refused.
 		if report.Allowed {
 			rules = cfg.Allow
 		}
-		if i := slices.IndexFunc(rules, func(r policy.Rule) bool { return r.String() == report.Rule }); i >= 0 {
+		if i := slices.Index(rules, report.by); i >= 0 {
 			report.From = from[report.Verdict][i]
 		}
 		if *asJSON {
@@ -128,17 +131,10 @@ func (q question) String() string {
 }
 
 func (q question) answer(cfg *policy.Config, pol *policy.Policy) whyReport {
-	decision := pol.Decide(q.dest)
-	if q.request != nil {
-		decision = pol.DecideRequest(*q.request)
-	}
-	// A name that may not be looked up never gets as far as an address rule.
-	if byName := pol.Lookup(q.dest.Name); decision.Allow && q.dest.Name != "" && q.dest.Name != policy.Localhost && !byName.Allow {
-		decision = byName
-	}
+	decision := judge.Foresee(pol, q.dest, q.request)
 	r := whyReport{
 		Destination: q.String(), Verdict: audit.Deny, Allowed: decision.Allow,
-		Rule: decision.Rule, Reason: decision.Reason, Fix: decision.Fix, Notes: []string{},
+		Rule: decision.Rule, Reason: decision.Reason, Fix: decision.Fix, Notes: []string{}, by: decision.By,
 	}
 	if decision.Allow {
 		r.Verdict = audit.Allow
@@ -149,21 +145,21 @@ func (q question) answer(cfg *policy.Config, pol *policy.Policy) whyReport {
 	open := pol.Open(q.dest)
 	switch {
 	case cfg.Net == policy.NetNone:
-		r.Rule, r.Reason, r.Fix = "", "--net none allows nothing", ""
+		r.by, r.Rule, r.Reason, r.Fix = policy.Rule{}, "", "--net none allows nothing", ""
 	case open.Contains(q.dest.Proto, q.dest.Port):
 	case !open.Empty():
 		r.Notes = append(r.Notes, "open to this host: "+open.Describe())
-	case q.dest.Name == "" && decision.Rule == "" && len(cfg.Allow) > 0:
+	case q.dest.Name == "" && !decision.Denied() && len(cfg.Allow) > 0:
 		r.Notes = append(r.Notes, "an address also opens when an allowed name resolves to it; to ask about that, write why --addr ADDRESS NAME")
 	}
 	return r
 }
 
 // conditions says what could still stop a flow that decision allows.
-func (q question) conditions(cfg *policy.Config, decision policy.Decision, unresolved bool) (notes []string) {
+func (q question) conditions(cfg *policy.Config, decision policy.Ruling, unresolved bool) (notes []string) {
 	if unresolved {
 		inward := "a link-local address, or (but for a hosts-file name) to loopback"
-		if slices.ContainsFunc(cfg.Allow, func(r policy.Rule) bool { return r.Wildcard() && r.String() == decision.Rule }) {
+		if decision.By.Wildcard() {
 			inward = "a private address outside --allow-private, or to this machine's own, loopback or link-local"
 		}
 		if len(cfg.Deny) > 0 {

@@ -24,7 +24,7 @@ const (
 	initBound       = 32
 )
 
-// maxElements is the gate's two queues of addresses, and the ranges of the rules' ports.
+// maxElements is the judge's two queues of addresses, and the ranges of the rules' ports.
 const maxElements = 2*8192 + 16
 
 // idlePipeEnds are the descriptors that the relay keeps for the next flow.

@@ -71,6 +71,9 @@ type Detail struct {
 	// On the Close event of an outgoing flow:
 	Names  []string // each TLS server name or Host that the client presented, without port
 	Opaque bool     // a plain rule by name would have refused the flow: it needs tcp://
+
+	// On a refusal:
+	Wanted string // the allow rule that Fix adds
 }
 
 func (e *Event) weight() int64 { return max(e.Count, 1) }

@@ -1,4 +1,4 @@
-// Package egress is the supervisor's side of a run's network. It wires the policy, the gate, the
+// Package egress is the supervisor's side of a run's network. It wires the policy, the judge, the
 // DNS proxy and either the relay or the routed uplink to the sockets of a gateway.
 package egress
 
@@ -37,7 +37,7 @@ type Network struct {
 
 	// Set by New, and nil where the run has no use for them.
 	own       *ownAddrs
-	gate      *judge.Gate
+	judge     *judge.Judge
 	dns       *dnsproxy.Proxy
 	relay     *relay.Relay
 	intercept *intercept.Interceptor
@@ -80,9 +80,9 @@ func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
 		return nil, err
 	}
 	n.known = known
-	n.gate = judge.New(p, gateFirewall{n})
+	n.judge = judge.New(p, forwardedOnly{n})
 
-	dns := dnsproxy.Options{Gate: n.gate, Record: opts.Recorder.Record, Ready: opts.Recorder.Ready, Notice: opts.Recorder.Notice}
+	dns := dnsproxy.Options{Gate: n.judge, Record: opts.Recorder.Record, Ready: opts.Recorder.Ready, Notice: opts.Recorder.Notice}
 	if n.mode == policy.NetRouted {
 		if n.uplink, err = uplink.New(); err != nil {
 			return nil, err
@@ -97,7 +97,7 @@ func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
 
 // newRelay returns what tells the names that an upstream proxy handles, if there is one.
 func (n *Network) newRelay(cfg *policy.Config) (viaProxy func(policy.Name) bool, err error) {
-	opts := relay.Options{Gate: n.gate, Recorder: n.opts.Recorder, MaxUpload: int64(cfg.MaxUpload)}
+	opts := relay.Options{Judge: n.judge, Recorder: n.opts.Recorder, MaxUpload: int64(cfg.MaxUpload)}
 	opts.SkipHold = func(busy []netip.AddrPort) {
 		_ = n.gateway.SkipHold(busy) // it fails once the gateway is gone; and the list decides nothing about what may pass
 	}
@@ -106,7 +106,7 @@ func (n *Network) newRelay(cfg *policy.Config) (viaProxy func(policy.Name) bool,
 	} else if opts.Proxy != nil {
 		viaProxy = opts.Proxy.Handles
 	}
-	if n.intercept, err = intercept.New(cfg, n.gate, n.opts.Recorder); err != nil {
+	if n.intercept, err = intercept.New(cfg, n.judge, n.opts.Recorder); err != nil {
 		return nil, err
 	} else if n.intercept != nil {
 		opts.Intercept = n.intercept
@@ -166,7 +166,7 @@ func (n *Network) serve(sockets gateway.Sockets) error {
 	if err := n.readLog(sockets.Refusals, n.refused, n.lost(audit.Deny)); err != nil {
 		return err
 	}
-	if spans := n.forwarded(n.gate.Policy().Spans()); len(spans) > 0 {
+	if spans := n.forwarded(n.judge.Policy().Spans()); len(spans) > 0 {
 		if err := n.gateway.Replace(spans, nil); err != nil {
 			return err
 		}
@@ -193,7 +193,7 @@ func (n *Network) serve(sockets gateway.Sockets) error {
 	if err := n.publish(); err != nil {
 		return err
 	}
-	return n.openLoopback(n.gate.Policy().Loopback())
+	return n.openLoopback(n.judge.Policy().Loopback())
 }
 
 func (n *Network) readLog(file *os.File, seen func(firewall.Packet), lost func(int64)) error {

@@ -12,61 +12,50 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-// refused explains a packet that the firewall rejected (promise 6).
+// refused records a packet that the firewall rejected, with the judge's explanation.
 func (n *Network) refused(packet firewall.Packet) {
-	event, verdict := n.describe(packet, audit.Deny)
 	addr := packet.To.Addr()
-	switch {
-	case gateway.Reserved(n.mode, addr):
-		event.Reason = "that address belongs to egressbox itself"
-	case packet.Protocol == unix.IPPROTO_ICMP && n.mode == policy.NetRelay:
-		event.Reason = "ping does not pass the relay, only TCP and UDP do; --net routed lets it reach allowed hosts"
-	case packet.Protocol == unix.IPPROTO_ICMP && !n.unforwarded(addr):
-		event.Reason = "ping reaches only a host that has an allowed port"
-		event.Fix = n.gate.Policy().DecideHost(policy.Dest{Name: verdict.Name, Addr: addr}).Fix
-	case n.unforwarded(addr) && (verdict.Allow || packet.Protocol == unix.IPPROTO_ICMP):
-		event.Reason = "the host does not forward IPv6, which --net routed needs (sysctl net.ipv6.conf.all.forwarding)"
-	case verdict.Allow:
-		event.Reason = "it was not allowed at that moment; try again, or reload the policy"
-	default:
-		event.Rule, event.Reason, event.Fix = verdict.Rule, verdict.Reason, verdict.Fix
-	}
-	n.opts.Recorder.Record(event)
+	n.recordRefusal(packet, n.judge.Refused(packet, judge.Path{
+		Routed: n.mode == policy.NetRouted, Reserved: gateway.Reserved(n.mode, addr), Unforwarded: n.unforwarded(addr),
+	}))
 }
 
 // unanswered tells someone who is learning a policy that the command may have meant the host's loopback.
 func (n *Network) unanswered(packet firewall.Packet) {
-	if event, verdict := n.describe(packet, audit.Deny); packet.To.Addr().IsLoopback() && !verdict.Allow {
-		event.Reason, event.Fix = "nothing listens there in the sandbox, whose loopback is its own", verdict.Fix
-		n.opts.Recorder.Record(event)
+	if verdict, refused := n.judge.Unanswered(packet); refused {
+		n.recordRefusal(packet, verdict)
 	}
+}
+
+func (n *Network) recordRefusal(packet firewall.Packet, verdict judge.Verdict) {
+	event := packetEvent(packet, verdict.Name)
+	event.Verdict = audit.Deny
+	judge.Cite(&event, verdict.Ruling)
+	n.opts.Recorder.Record(event)
 }
 
 // admitted records a flow that routed mode let through.
 func (n *Network) admitted(packet firewall.Packet) {
-	event, verdict := n.describe(packet, audit.Allow)
+	verdict := n.judge.Flow(packet.To, policy.Proto(packet.Protocol))
+	event := packetEvent(packet, verdict.Name)
+	event.Verdict = audit.Allow
 	if verdict.Allow {
 		event.Rule = verdict.Rule
 	}
 	n.opts.Recorder.Record(event)
 }
 
-func (n *Network) describe(packet firewall.Packet, outcome string) (audit.Event, judge.Verdict) {
-	proto := policy.Proto(packet.Protocol)
-	verdict := n.gate.Flow(packet.To, proto)
-	event := audit.Event{
-		Event: audit.Connect, Verdict: outcome,
-		Host: string(verdict.Name), Addr: packet.To.Addr(), Port: packet.To.Port(),
-	}
+func packetEvent(packet firewall.Packet, name policy.Name) audit.Event {
+	event := audit.Event{Event: audit.Connect, Host: string(name), Addr: packet.To.Addr(), Port: packet.To.Port()}
 	switch packet.Protocol {
 	case unix.IPPROTO_TCP, unix.IPPROTO_UDP:
-		event.Proto = proto.String()
+		event.Proto = policy.Proto(packet.Protocol).String()
 	case unix.IPPROTO_ICMP:
 		event.Proto = "icmp"
 	default:
 		event.Proto = "ip" + strconv.Itoa(int(packet.Protocol))
 	}
-	return event, verdict
+	return event
 }
 
 // lost returns what records the packets of one outcome that came too fast to be read.

@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"os"
 
-	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/egress/gateway"
+	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/internal/egress/uplink"
 	"github.com/egressbox/egressbox/policy"
 )
@@ -18,8 +18,7 @@ import (
 // A Gateway is the namespace and firewall that every packet of the sandbox passes through.
 // It does not matter what sends them. See gateway.Client.
 type Gateway interface {
-	Admit(entries []firewall.Entry) error
-	Replace(spans []policy.Span, entries []firewall.Entry) error
+	judge.Firewall
 
 	// For relay mode:
 	SkipHold(destinations []netip.AddrPort) error

@@ -25,7 +25,7 @@ func TestWildcardsReachNothingWhileTheHostsAddressesAreUnknown(t *testing.T) {
 	}
 	defer func() { _ = n.Close(nil) }()
 	decide := func(name policy.Name, addr string) policy.Decision {
-		return n.gate.Policy().Decide(policy.Dest{Name: name, Addr: netip.MustParseAddr(addr), Port: 443, Proto: policy.TCP})
+		return n.judge.Policy().Decide(policy.Dest{Name: name, Addr: netip.MustParseAddr(addr), Port: 443, Proto: policy.TCP})
 	}
 	const gained = "203.0.113.78"
 	lab.Admin(t, "ip", "addr", "add", gained, "dev", "wan0")

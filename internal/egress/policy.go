@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/egressbox/egressbox/firewall"
-	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -74,13 +72,13 @@ func (n *Network) swapRules(cfg *policy.Config) error {
 		return err
 	}
 
-	// A loopback socket lets nothing through that the gate does not allow. So the new ones can be
+	// A loopback socket lets nothing through that the judge does not allow. So the new ones can be
 	// opened first, while a failure can still be undone, and the old ones closed last.
 	err = n.openLoopback(p.Loopback())
 	if err == nil {
-		err = n.gate.Reload(p)
+		err = n.judge.Reload(p)
 	}
-	n.closeLoopbackExcept(n.gate.Policy().Loopback())
+	n.closeLoopbackExcept(n.judge.Policy().Loopback())
 	if err != nil || n.uplink == nil {
 		return err
 	}
@@ -88,25 +86,4 @@ func (n *Network) swapRules(cfg *policy.Config) error {
 		n.opts.Recorder.Notice("own addresses", "the new rules hold, but the host's newer addresses stay out of reach: "+err.Error())
 	}
 	return nil
-}
-
-// gateFirewall passes the gate's changes on to init.
-type gateFirewall struct{ n *Network }
-
-func (f gateFirewall) Admit(entries []judge.Entry) error {
-	return f.n.gateway.Admit(f.convert(entries))
-}
-
-func (f gateFirewall) Replace(spans []policy.Span, entries []judge.Entry) error {
-	return f.n.gateway.Replace(f.n.forwarded(spans), f.convert(entries))
-}
-
-func (f gateFirewall) convert(entries []judge.Entry) []firewall.Entry {
-	converted := make([]firewall.Entry, 0, len(entries))
-	for _, entry := range entries {
-		if !f.n.unforwarded(entry.Addr) {
-			converted = append(converted, firewall.Entry(entry))
-		}
-	}
-	return converted
 }

@@ -38,7 +38,7 @@ func (n *Network) attach() error {
 // detach undoes attach, once the command's last bytes are out or given up.
 func (n *Network) detach(giveUp <-chan struct{}) (undelivered error) {
 	for to, bytes := range n.sockets.Connections.Drain(relay.DrainStall, giveUp) {
-		event, _ := n.describe(firewall.Packet{To: to, Protocol: unix.IPPROTO_TCP}, "")
+		event := packetEvent(firewall.Packet{To: to, Protocol: unix.IPPROTO_TCP}, n.judge.Flow(to, policy.TCP).Name)
 		event.Event, event.BytesUp, event.Reason = audit.Lost, bytes, "the far side had not taken them when the run ended"
 		n.opts.Recorder.Record(event)
 		undelivered = fmt.Errorf("not all that the command sent through %s was delivered", to)
@@ -59,4 +59,19 @@ func (n *Network) unforwarded(addr netip.Addr) bool {
 // forwarded removes, in place, the spans that are unforwarded.
 func (n *Network) forwarded(spans []policy.Span) []policy.Span {
 	return slices.DeleteFunc(spans, func(span policy.Span) bool { return n.unforwarded(span.First) })
+}
+
+// forwardedOnly passes the judge's changes on to the gateway, without those that are unforwarded.
+type forwardedOnly struct{ n *Network }
+
+func (f forwardedOnly) Admit(entries []firewall.Entry) error {
+	return f.n.gateway.Admit(f.filter(entries))
+}
+
+func (f forwardedOnly) Replace(spans []policy.Span, entries []firewall.Entry) error {
+	return f.n.gateway.Replace(f.n.forwarded(spans), f.filter(entries))
+}
+
+func (f forwardedOnly) filter(entries []firewall.Entry) []firewall.Entry {
+	return slices.DeleteFunc(entries, func(entry firewall.Entry) bool { return f.n.unforwarded(entry.Addr) })
 }

@@ -9,7 +9,6 @@ package learn
 import (
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/egressbox/egressbox/internal/audit"
@@ -52,11 +51,9 @@ func (l *Learner) Observe(e audit.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case e.Verdict == audit.Deny:
-		if rule, ok := strings.CutPrefix(e.Fix, "--allow "); ok {
-			put(l, &l.refusals, strings.Trim(rule, "'"), struct{}{})
-		}
 	case e.Detail == nil:
+	case e.Verdict == audit.Deny:
+		put(l, &l.refusals, e.Detail.Wanted, struct{}{})
 	case e.Event == audit.DNS:
 		l.lookup(&e)
 	case e.Event == audit.Close:

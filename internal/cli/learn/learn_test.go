@@ -99,7 +99,7 @@ func TestLearntRules(t *testing.T) {
 
 func TestRefusalsBecomeComments(t *testing.T) {
 	text, rules := learnFrom(t, "",
-		audit.Event{Event: audit.Connect, Verdict: audit.Deny, Fix: "--allow '[fd00::1]:80'"},
+		audit.Event{Event: audit.Connect, Verdict: audit.Deny, Detail: &audit.Detail{Wanted: "[fd00::1]:80"}},
 		audit.Event{Event: audit.Connect, Verdict: audit.Deny, Rule: "denied.test", Host: "denied.test"})
 	if len(rules) != 0 || !strings.Contains(text, `# "[fd00::1]:80",`) || strings.Contains(text, "denied.test") {
 		t.Error(text)
@@ -122,7 +122,7 @@ func FuzzHostileNames(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, name string) {
 		_, rules := learnFrom(t, "", lookup(name), lookup("a.test", site), flow("tcp", site, 80, name),
-			audit.Event{Verdict: audit.Deny, Fix: "--allow " + name})
+			audit.Event{Verdict: audit.Deny, Detail: &audit.Detail{Wanted: name}})
 		if len(rules) > 2 || slices.ContainsFunc(rules, func(rule string) bool {
 			host, port, _ := strings.Cut(rule, ":")
 			_, err := policy.ParseName(host)

@@ -6,27 +6,11 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/egressbox/egressbox/firewall"
-	"github.com/egressbox/egressbox/internal/egress/gateway"
+	"github.com/miekg/dns"
+
 	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/policy"
 )
-
-// kernel lets a gate drive the real firewall.
-type kernel struct{ client *gateway.Client }
-
-func (k kernel) Admit(entries []judge.Entry) error { return k.client.Admit(convert(entries)) }
-
-func (k kernel) Replace(spans []policy.Span, entries []judge.Entry) error {
-	return k.client.Replace(spans, convert(entries))
-}
-
-func convert(entries []judge.Entry) (converted []firewall.Entry) {
-	for _, e := range entries {
-		converted = append(converted, firewall.Entry(e))
-	}
-	return converted
-}
 
 // A world draws rules, answers and destinations from a few small clusters, so that they overlap and abut.
 type world struct{ *rand.Rand }
@@ -81,23 +65,23 @@ func (w world) policy(t *testing.T) (*policy.Policy, string) {
 	return p.WithOwnAddrs(func() []netip.Addr { return own }), fmt.Sprintf("allow %v, deny %v, private %v, own %v", allow, deny, private, own)
 }
 
-// The kernel's sets, the gate that the relay asks and the policy that "why" asks give one answer.
-func TestKernelAgreesWithTheGate(t *testing.T) {
+// The kernel's sets, the judge that the relay asks and the policy that "why" asks give one answer.
+func TestKernelAgreesWithTheJudge(t *testing.T) {
 	r := newRig(t)
 	outcomes := map[bool]int{}
 	for seed := range uint64(25) {
 		w := world{rand.New(rand.NewPCG(seed, 0))}
 		p, described := w.policy(t)
 		must(t, r.client.Replace(p.Spans(), nil))
-		g := judge.New(p, kernel{r.client})
+		j := judge.New(p, r.client)
 		answered := map[netip.Addr]bool{}
 		compare := func(when string) {
 			for range 100 {
 				to, proto := netip.AddrPortFrom(w.addr(), w.port()), pick(w, policy.TCP, policy.TCP, policy.UDP)
 				admitted := r.admits(proto, to)
 				outcomes[admitted]++
-				if verdict := g.Flow(to, proto); admitted != verdict.Allow {
-					t.Fatalf("seed %d, %s: %s %s: the kernel admits: %v, but the gate says %+v\n%s", seed, when, proto, to, admitted, verdict, described)
+				if verdict := j.Flow(to, proto); admitted != verdict.Allow {
+					t.Fatalf("seed %d, %s: %s %s: the kernel admits: %v, but the judge says %+v\n%s", seed, when, proto, to, admitted, verdict, described)
 				}
 				if d := p.Decide(policy.Dest{Addr: to.Addr(), Port: to.Port(), Proto: proto}); !answered[to.Addr()] && admitted != d.Allow {
 					t.Fatalf("seed %d, %s: %s %s: the kernel admits: %v, but the policy says %+v\n%s", seed, when, proto, to, admitted, d, described)
@@ -107,7 +91,10 @@ func TestKernelAgreesWithTheGate(t *testing.T) {
 		compare("at the start")
 
 		for range 40 {
-			addrs, _, err := g.Admit(judge.Answer{Name: policy.Name(w.name()), Addrs: []netip.Addr{w.addr(), w.addr(), w.addr()}})
+			lookup := j.Lookup(policy.Name(w.name()), dns.TypeA, func(name policy.Name) []policy.Name { return []policy.Name{name} })
+			answer := lookup.Answer(lookup.Name)
+			answer.Add([]netip.Addr{w.addr(), w.addr(), w.addr()}, nil)
+			addrs, _, err := j.Admit(answer)
 			must(t, err)
 			for _, addr := range addrs {
 				answered[addr] = true
@@ -116,7 +103,7 @@ func TestKernelAgreesWithTheGate(t *testing.T) {
 		compare("after lookups")
 
 		p, described = w.policy(t)
-		must(t, g.Reload(p))
+		must(t, j.Reload(p))
 		compare("after a reload")
 	}
 	if outcomes[true] < 500 || outcomes[false] < 500 {

@@ -5,10 +5,9 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"slices"
 	"sync/atomic"
 
-	"golang.org/x/net/http/httpguts"
+	"github.com/egressbox/egressbox/internal/egress/judge"
 )
 
 // A requestBody is the body of a request on its way out, followed by the trailers that the client announced.
@@ -21,15 +20,8 @@ type requestBody struct {
 
 func newRequestBody(in *http.Request) *requestBody {
 	b := &requestBody{in: in, trailers: in.Trailer.Clone()}
-	maps.DeleteFunc(b.trailers, func(name string, _ []string) bool { return !isHarmlessTrailer(name) })
+	maps.DeleteFunc(b.trailers, func(name string, _ []string) bool { return !judge.IsHarmlessTrailer(name) })
 	return b
-}
-
-// isHarmlessTrailer rules out the fields that could change what a request was judged to be.
-// Some servers take trailers for headers.
-func isHarmlessTrailer(name string) bool {
-	steering := slices.Concat(methodHeaders(), pathHeaders(), []string{"forwarded", "x_forwarded_host", "upgrade", "if_range", "request_range"})
-	return httpguts.ValidTrailerHeader(name) && !slices.Contains(steering, asVariable(name))
 }
 
 func (b *requestBody) attach(out *http.Request) {

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/egressbox/egressbox/policy"
 )
 
 const (
@@ -33,8 +35,9 @@ type authority struct {
 	leaves map[string]*tls.Certificate
 }
 
-// newAuthority takes hosts as "name", "*.name" or an address.
-func newAuthority(hosts []string) (*authority, error) {
+// newAuthority returns an authority for hosts. A certificate cannot permit a name without its
+// subdomains, or the reverse, so it covers both.
+func newAuthority(hosts []policy.Host) (*authority, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
@@ -48,13 +51,11 @@ func newAuthority(hosts []string) (*authority, error) {
 		PermittedDNSDomainsCritical: true,
 	}
 	for _, host := range hosts {
-		if ip := net.ParseIP(host); ip != nil {
-			if ip.To4() != nil {
-				ip = ip.To4()
-			}
+		if host.Addr.IsValid() {
+			ip := host.Addr.AsSlice()
 			template.PermittedIPRanges = append(template.PermittedIPRanges, &net.IPNet{IP: ip, Mask: net.CIDRMask(8*len(ip), 8*len(ip))})
 		} else {
-			template.PermittedDNSDomains = append(template.PermittedDNSDomains, strings.TrimPrefix(host, "*."))
+			template.PermittedDNSDomains = append(template.PermittedDNSDomains, string(host.Name))
 		}
 	}
 	// A kind of name that the constraints do not mention would be unconstrained.
@@ -77,13 +78,14 @@ func newAuthority(hosts []string) (*authority, error) {
 	}, err
 }
 
-// covers reports whether the constraints admit host, in any of newAuthority's forms.
-func (a *authority) covers(host string) bool {
-	if ip := net.ParseIP(host); ip != nil {
-		return slices.ContainsFunc(a.cert.PermittedIPRanges, func(r *net.IPNet) bool { return r.Contains(ip) })
+// covers reports whether the constraints admit host.
+func (a *authority) covers(host policy.Host) bool {
+	if host.Addr.IsValid() {
+		return slices.ContainsFunc(a.cert.PermittedIPRanges, func(r *net.IPNet) bool { return r.Contains(host.Addr.AsSlice()) })
 	}
+	name := string(host.Name)
 	return slices.ContainsFunc(a.cert.PermittedDNSDomains, func(domain string) bool {
-		return host == domain || strings.HasSuffix(host, "."+domain)
+		return name == domain || strings.HasSuffix(name, "."+domain)
 	})
 }
 

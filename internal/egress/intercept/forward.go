@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -28,17 +29,16 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if s.http1 != nil && r.ContentLength > 0 {
 		s.http1.bodyLeft.Store(r.ContentLength)
 	}
-	decision := s.judge(r)
+	decision := s.judge.Request(judge.Intercepted{Dst: s.Dst, Host: s.Host, TLS: s.TLS, HasSecret: s.secrets != nil}, r)
 	if decision.Allow && !s.requests.take() {
-		decision = policy.Decision{Reason: "the command has too many requests in flight to hosts with HTTP rules or secrets"}
+		decision = policy.Refuse("the command has too many requests in flight to hosts with HTTP rules or secrets", "")
 	}
 	event := audit.Event{
 		Event: audit.HTTP, Verdict: audit.Allow, Addr: s.Dst.Addr(), Port: s.Dst.Port(), Proto: policy.TCP.String(),
-		Method: r.Method, Path: rawPath(r), Rule: decision.Rule, Reason: decision.Reason, Fix: decision.Fix,
+		Method: r.Method, Path: judge.RawPath(r),
 	}
-	if !isAddr(s.Host) {
-		event.Host = s.Host
-	}
+	judge.Cite(&event, decision)
+	event.Host = string(hostOf(s.Host).Name)
 	if !decision.Allow {
 		event.Verdict, event.Status = audit.Deny, http.StatusForbidden
 		s.recorder.Record(event)
@@ -119,7 +119,7 @@ func (d *delivery) forward(w http.ResponseWriter, r *http.Request, event audit.E
 		proxy.Transport = guard{secrets: d.secrets, next: d.transport, fail: fail}
 	}
 	proxy.ModifyResponse = func(res *http.Response) error {
-		if res.StatusCode == http.StatusSwitchingProtocols && !isWebSocket(r) {
+		if res.StatusCode == http.StatusSwitchingProtocols && !judge.MayUpgrade(r) {
 			return errUnaskedUpgrade
 		}
 		event.Status, out.left = res.StatusCode, res.ContentLength

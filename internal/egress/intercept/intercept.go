@@ -1,5 +1,5 @@
 // Package intercept terminates the flows to hosts that have an HTTP rule or a
-// secret. It judges each request, swaps placeholders for secrets on the way
+// secret. It has each request judged, swaps placeholders for secrets on the way
 // out, and masks secrets on the way back.
 //
 //	ca.go, trust.go   the run's certificate authority, and who trusts whom
@@ -7,7 +7,7 @@
 //	client.go         the command's end of it, and the memory that it may cost
 //	http1.go          where that end's requests stop, in HTTP/1; http2.go, in HTTP/2
 //	far.go            the connections to the far side
-//	request.go        which requests pass, and in what form
+//	request.go        the form in which an allowed request goes on
 //	forward.go        one request: its way to the far side, its audit event, our own answers
 //	body.go           its body and trailers; writer.go, its response
 //	delivery.go       what becomes of it when its client leaves; ledger.go, when all have left
@@ -38,7 +38,7 @@ const (
 
 // An Interceptor serves the intercepted flows of one run.
 type Interceptor struct {
-	gate     *judge.Gate
+	judge    *judge.Judge
 	recorder *audit.Recorder
 	ca       *authority
 	trust    *trust
@@ -51,17 +51,20 @@ type Interceptor struct {
 
 // New reads the secrets and makes the certificate authority. It returns nil if
 // the run has no HTTP rule and no secret.
-func New(cfg *policy.Config, g *judge.Gate, recorder *audit.Recorder) (*Interceptor, error) {
-	hosts := g.Policy().HTTPHosts()
+func New(cfg *policy.Config, j *judge.Judge, recorder *audit.Recorder) (*Interceptor, error) {
+	hosts := j.Policy().HostsWithHTTPRules()
 	if len(hosts) == 0 && len(cfg.Secret) == 0 {
 		return nil, nil
 	}
-	i := &Interceptor{gate: g, recorder: recorder, flows: make(slots, maxFlows), requests: make(slots, maxRequests), turns: make(slots, maxTurns)}
+	i := &Interceptor{judge: j, recorder: recorder, flows: make(slots, maxFlows), requests: make(slots, maxRequests), turns: make(slots, maxTurns)}
 	err := i.loadSecrets(cfg)
 	if err != nil {
 		return nil, err
 	}
-	if i.ca, err = newAuthority(slices.AppendSeq(hosts, maps.Keys(i.secrets))); err != nil {
+	for name := range i.secrets {
+		hosts = append(hosts, hostOf(name))
+	}
+	if i.ca, err = newAuthority(hosts); err != nil {
 		return nil, fmt.Errorf("make the run's certificate authority: %w", err)
 	}
 	if i.trust, err = loadTrust(); err != nil {
@@ -89,7 +92,7 @@ func (i *Interceptor) HasSecret(host string) bool { return i.secrets[host] != ni
 // Covers returns an error unless the HTTP rules of p can be enforced without a
 // restart: the hosts that the command trusts us for are fixed when it starts.
 func (i *Interceptor) Covers(p *policy.Policy) error {
-	for _, host := range p.HTTPHosts() {
+	for _, host := range p.HostsWithHTTPRules() {
 		if i == nil || !i.ca.covers(host) {
 			return fmt.Errorf("an HTTP rule for %s needs a restart, because the run began without one", host)
 		}
@@ -113,7 +116,10 @@ func (s slots) give() { <-s }
 
 var errTooManyFlows = errors.New("the command has too many open connections to hosts with HTTP rules or secrets")
 
-func isAddr(host string) bool {
-	_, err := netip.ParseAddr(host)
-	return err == nil
+// hostOf takes a canonical name or an address.
+func hostOf(host string) policy.Host {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return policy.Host{Addr: addr}
+	}
+	return policy.Host{Name: policy.Name(host)}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/internal/testing/lab"
@@ -26,8 +27,8 @@ func must[T any](value T, err error) T {
 
 type noFirewall struct{}
 
-func (noFirewall) Admit([]judge.Entry) error                  { return nil }
-func (noFirewall) Replace([]policy.Span, []judge.Entry) error { return nil }
+func (noFirewall) Admit([]firewall.Entry) error                  { return nil }
+func (noFirewall) Replace([]policy.Span, []firewall.Entry) error { return nil }
 
 // compile takes rules that start with ! as deny rules.
 func compile(rules ...string) *policy.Policy {
@@ -59,22 +60,22 @@ func TestNothingIsMadeUnlessNeeded(t *testing.T) {
 
 func TestAuthorityCanSignOnlyForItsHosts(t *testing.T) {
 	for hosts, verifies := range map[string][]string{
-		"a.test *.b.test":         {"a.test", "x.b.test"},
-		"203.0.113.9 2001:db8::9": {"203.0.113.9", "2001:db8::9"},
+		"GET https://a.test/x; GET https://*.b.test/x":           {"a.test", "x.b.test"},
+		"GET https://203.0.113.9/x; GET https://[2001:db8::9]/x": {"203.0.113.9", "2001:db8::9"},
 	} {
-		ca, roots := must(newAuthority(strings.Fields(hosts))), x509.NewCertPool()
+		ca, roots := must(newAuthority(compile(strings.Split(hosts, "; ")...).HostsWithHTTPRules())), x509.NewCertPool()
 		roots.AppendCertsFromPEM(ca.pem)
 		for _, host := range []string{"a.test", "x.b.test", "xa.test", "c.test", "203.0.113.9", "203.0.113.8", "2001:db8::9", "2001:db8::8"} {
 			_, err := must(ca.leaf(host)).Leaf.Verify(x509.VerifyOptions{DNSName: host, Roots: roots})
-			if want := slices.Contains(verifies, host); (err == nil) != want || ca.covers(host) != want {
-				t.Errorf("authority for %s, %s: %v, covers %v", hosts, host, err, ca.covers(host))
+			if want := slices.Contains(verifies, host); (err == nil) != want || ca.covers(hostOf(host)) != want {
+				t.Errorf("authority for %s, %s: %v, covers %v", hosts, host, err, ca.covers(hostOf(host)))
 			}
 		}
 	}
 }
 
 func TestLeafCacheIsBounded(t *testing.T) {
-	ca := must(newAuthority([]string{"*.a.test"}))
+	ca := must(newAuthority([]policy.Host{{Name: "a.test", Subdomains: true}}))
 	for n := range maxLeaves + 10 {
 		must(ca.leaf(fmt.Sprint(n, ".a.test")))
 	}

@@ -34,9 +34,9 @@ func (i *Interceptor) loadSecrets(cfg *policy.Config) error {
 	values := map[policy.Secret]string{} // by source, since a pipe can be read only once
 	for _, secret := range cfg.Secret {
 		host := string(secret.Host)
-		if d := i.gate.Policy().Lookup(secret.Host); !d.Allow {
+		if d := i.judge.Policy().RuleOnHost(policy.Dest{Name: secret.Host}); !d.Allow {
 			fix := "add --allow " + host
-			if d.Rule != "" {
+			if d.Denied() {
 				fix = "it is denied by " + d.Rule
 			}
 			return fmt.Errorf("--secret %s@%s: no rule allows that host; %s", secret.Name, host, fix)

@@ -122,7 +122,7 @@ func silence() *log.Logger { return log.New(io.Discard, "", 0) }
 
 // handshake returns nil and no error if it was the client that gave up.
 func (s *session) handshake(ctx context.Context, client net.Conn) (*tls.Conn, error) {
-	if !s.ca.covers(s.Host) {
+	if !s.ca.covers(hostOf(s.Host)) {
 		return nil, fmt.Errorf("HTTP rules apply to this address, but none names %s; write them for that name", s.Host)
 	}
 	leaf, err := s.ca.leaf(s.Host)

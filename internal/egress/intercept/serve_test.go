@@ -19,8 +19,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/miekg/dns"
+
 	"github.com/egressbox/egressbox/internal/audit"
-	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/internal/egress/relay"
 	"github.com/egressbox/egressbox/internal/testing/lab"
 	"github.com/egressbox/egressbox/policy"
@@ -52,7 +53,10 @@ func newRig(t *testing.T, secret bool, rules ...string) *rig {
 	r.placeholder, r.tls = r.placeholders["KEY"], &tls.Config{ServerName: site, RootCAs: x509.NewCertPool()}
 	r.tls.RootCAs.AddCert(r.ca.cert)
 	dst := netip.MustParseAddrPort(lab.Site + ":443")
-	if _, _, err := r.gate.Admit(judge.Answer{Name: site, Addrs: []netip.Addr{dst.Addr()}}); err != nil {
+	lookup := r.judge.Lookup(site, dns.TypeA, func(name policy.Name) []policy.Name { return []policy.Name{name} })
+	answer := lookup.Answer(site)
+	answer.Add([]netip.Addr{dst.Addr()}, nil)
+	if _, _, err := r.judge.Admit(answer); err != nil {
 		t.Fatal(err)
 	}
 	l := must(net.Listen("tcp", "127.0.0.1:0"))
@@ -201,7 +205,7 @@ func TestEchoedSecretIsMasked(t *testing.T) {
 }
 
 func TestSecretIsNotSentToAnUnverifiedServer(t *testing.T) {
-	t.Setenv("SSL_CERT_FILE", write(t.TempDir()+"/other.pem", string(must(newAuthority([]string{site})).pem)))
+	t.Setenv("SSL_CERT_FILE", write(t.TempDir()+"/other.pem", string(must(newAuthority([]policy.Host{{Name: site}})).pem)))
 	for _, variable := range slices.Concat(bundleVariables[1:], []string{nodeVariable, "SSL_CERT_DIR"}) {
 		t.Setenv(variable, "")
 	}

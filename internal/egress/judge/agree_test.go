@@ -83,47 +83,47 @@ func TestSpansAgreeWithDecide(t *testing.T) {
 	})
 }
 
-func TestFirewallGateAndPolicyAgree(t *testing.T) {
+func TestFirewallJudgeAndPolicyAgree(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		g := start(t, drawPolicy(t))
+		j := start(t, drawPolicy(t))
 		answered := make(map[netip.Addr][]policy.Name)
 		for range rapid.IntRange(0, 12).Draw(t, "steps") {
 			if rapid.IntRange(0, 7).Draw(t, "step") == 7 {
-				if err := g.Reload(drawPolicy(t)); err != nil {
+				if err := j.Reload(drawPolicy(t)); err != nil {
 					t.Fatal(err)
 				}
 				continue
 			}
-			a := Answer{Name: rapid.SampledFrom(poolNames).Draw(t, "name"), Addrs: rapid.SliceOfN(rapid.SampledFrom(poolAddrs), 1, 6).Draw(t, "addrs")}
-			for _, addr := range g.admit(a) {
+			a := reply{Name: rapid.SampledFrom(poolNames).Draw(t, "name"), Addrs: rapid.SliceOfN(rapid.SampledFrom(poolAddrs), 1, 6).Draw(t, "addrs")}
+			for _, addr := range j.admit(a) {
 				answered[addr] = append(answered[addr], a.Name)
 			}
 		}
-		eachDest(func(dst netip.AddrPort, proto policy.Proto) { checkAgreement(t, g, answered[dst.Addr()], dst, proto) })
+		eachDest(func(dst netip.AddrPort, proto policy.Proto) { checkAgreement(t, j, answered[dst.Addr()], dst, proto) })
 	})
 }
 
-func checkAgreement(t *rapid.T, g fixture, names []policy.Name, dst netip.AddrPort, proto policy.Proto) {
+func checkAgreement(t *rapid.T, j fixture, names []policy.Name, dst netip.AddrPort, proto policy.Proto) {
 	allowedAs := func(name policy.Name) bool {
-		return g.Policy().Decide(policy.Dest{Name: name, Addr: dst.Addr(), Port: dst.Port(), Proto: proto}).Allow
+		return j.Policy().Decide(policy.Dest{Name: name, Addr: dst.Addr(), Port: dst.Port(), Proto: proto}).Allow
 	}
 	want := slices.ContainsFunc(names, allowedAs) || names == nil && allowedAs("")
-	v := g.Flow(dst, proto)
+	v := j.Flow(dst, proto)
 	if v.Allow != want || want && v.Dial[0] != dst.Addr() {
-		t.Fatalf("%s %s, answered for %v: the gate says %+v", proto, dst, names, v)
+		t.Fatalf("%s %s, answered for %v: the judge says %+v", proto, dst, names, v)
 	}
-	// The spans know no names, so where a denied name lies inside one, only the gate refuses.
-	if g.fw.passes(dst, proto) != (want || allowedAs("")) || names != nil && g.fw.entries[dst.Addr()].Contains(proto, dst.Port()) != want {
+	// The spans know no names, so where a denied name lies inside one, only the judge refuses.
+	if j.fw.passes(dst, proto) != (want || allowedAs("")) || names != nil && j.fw.entries[dst.Addr()].Contains(proto, dst.Port()) != want {
 		t.Fatalf("%s %s, answered for %v: the firewall disagrees with %+v", proto, dst, names, v)
 	}
 	for _, addr := range v.Dial {
-		if !g.Flow(netip.AddrPortFrom(addr, dst.Port()), proto).Allow {
+		if !j.Flow(netip.AddrPortFrom(addr, dst.Port()), proto).Allow {
 			t.Fatalf("%s %s: would also dial %s, which is refused", proto, dst, addr)
 		}
 	}
 	for _, name := range poolNames {
-		if proto == policy.TCP && g.Named(dst, string(name)).Allow != (want && allowedAs(name)) {
-			t.Fatalf("%s as %s: the gate says %+v", dst, name, g.Named(dst, string(name)))
+		if proto == policy.TCP && j.Named(dst, string(name)).Allow != (want && allowedAs(name)) {
+			t.Fatalf("%s as %s: the judge says %+v", dst, name, j.Named(dst, string(name)))
 		}
 	}
 }

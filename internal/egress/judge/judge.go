@@ -1,33 +1,42 @@
-// Package judge remembers which name led to which address, and is the one judge of a run's flows.
-// The DNS proxy tells it each answer, it keeps the firewall in step, and the relay asks it about each flow.
+// Package judge gives every verdict on a run's network traffic. Package policy says what the rules
+// allow. The judge adds what only the run knows: which name led to which address, and what a
+// client has presented. The DNS proxy, the relay and the interceptor ask it, and do as it says.
+//
+// In the order in which one connection meets them:
+//
+//	lookup.go      whether a DNS question may go upstream, and as which names
+//	answer.go      which addresses of an answer the client gets; the firewall is opened for those
+//	table.go       the bounded memory of those answers
+//	packet.go      why the firewall refused a packet
+//	verdict.go     whether a destination is allowed, with no name presented or with one
+//	connection.go  how closely a flow is read, and each name on it; recheck.go, again after a reload
+//	route.go       where the relay connects for it
+//	request.go     each request on an intercepted flow
+//
+// The judge does no I/O of its own. Caps on memory, flows and bytes are with what they protect.
 package judge
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
 	"sync/atomic"
 
+	"github.com/egressbox/egressbox/firewall"
+	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/policy"
 )
 
-// Entry gives all the ports that are open to an address that was answered. It takes the place of any span there.
-type Entry struct {
-	Addr  netip.Addr
-	Ports policy.Ports
-}
-
-// Firewall is the packet filter that the gate keeps in step. The gate makes one call at a time.
+// Firewall is the packet filter that the judge keeps in step. The judge makes one call at a time.
 type Firewall interface {
 	// Admit changes the given entries, and returns once they are in force. Empty Ports remove an entry.
-	Admit([]Entry) error
+	Admit([]firewall.Entry) error
 	// Replace swaps everything at once. Empty Ports close the address: its names are denied, though a span may cover it.
-	Replace([]policy.Span, []Entry) error
+	Replace([]policy.Span, []firewall.Entry) error
 }
 
-// Gate is safe for concurrent use.
-type Gate struct {
+// A Judge serves one run. It is safe for concurrent use.
+type Judge struct {
 	firewall Firewall
 	policy   atomic.Pointer[policy.Policy]
 
@@ -39,154 +48,89 @@ type Gate struct {
 	// mu guards table. It is never held while the firewall is called, so flows do not wait for that.
 	mu    sync.Mutex
 	table table
+
+	services serviceLabels
 }
 
-// New returns a gate for a firewall that starts with p's spans and no entries. It does not call the firewall.
-func New(p *policy.Policy, firewall Firewall) *Gate {
-	g := &Gate{firewall: firewall, unsent: make(map[netip.Addr]policy.Ports), table: newTable()}
-	g.policy.Store(p)
-	return g
+// New returns a judge for a firewall that starts with p's spans and no entries. It does not call the firewall.
+func New(p *policy.Policy, fw Firewall) *Judge {
+	j := &Judge{firewall: fw, unsent: make(map[netip.Addr]policy.Ports), table: newTable()}
+	j.policy.Store(p)
+	return j
 }
 
 // Policy returns the policy in force.
-func (g *Gate) Policy() *policy.Policy { return g.policy.Load() }
+func (j *Judge) Policy() *policy.Policy { return j.policy.Load() }
 
-// Answer is what the host's resolver says about a name.
-type Answer struct {
-	Name      policy.Name // as the client asked for it
-	Alias     policy.Name // as the search list completed it, if it did
-	Addrs     []netip.Addr
-	HostsFile bool
-	// StandIn asks for a stand-in address: for Addrs, which are then on loopback, or with no Addrs for a name
-	// that the upstream proxy is to resolve.
-	StandIn bool
-}
-
-// Admit vets an answer and opens the firewall for it. It returns the addresses that the client may be told,
-// and the decision for the first of them or, if there is none, for the first refused.
-func (g *Gate) Admit(a Answer) ([]netip.Addr, policy.Decision, error) {
-	g.update.Lock()
-	defer g.update.Unlock()
-	p := g.Policy()
-	vetted, decision := a.Vet(p)
-	if !decision.Allow {
-		return nil, decision, nil
+// Cite puts the grounds of a ruling in the event that records it.
+func Cite(e *audit.Event, r policy.Ruling) {
+	e.Rule, e.Reason, e.Fix = r.Rule, r.Reason, r.Fix
+	if r.Wanted != "" {
+		e.Detail = &audit.Detail{Wanted: r.Wanted}
 	}
-	b := binding{name: a.Name, alias: a.Alias, hostsFile: a.HostsFile}
-
-	g.mu.Lock()
-	if a.StandIn {
-		addr, ok := g.table.standIn(a.Name)
-		if !ok {
-			g.mu.Unlock()
-			return nil, decision, errors.New("every stand-in address is in use")
-		}
-		b.behind, vetted = vetted, []netip.Addr{addr}
-	}
-	for _, addr := range vetted {
-		if addr.IsLoopback() {
-			continue // served by a socket inside the sandbox, which the firewall never sees
-		}
-		if h, changed := g.table.bind(addr, b.judged(p, addr)); changed {
-			g.unsent[addr] = h.open
-		}
-	}
-	for _, addr := range g.table.evict() {
-		g.unsent[addr] = policy.Ports{}
-	}
-	g.mu.Unlock()
-
-	if err := g.flush(); err != nil {
-		return nil, decision, err
-	}
-	return vetted, decision, nil
-}
-
-// Vet is Admit's judgement alone: it changes nothing, and returns real addresses.
-func (a Answer) Vet(p *policy.Policy) ([]netip.Addr, policy.Decision) {
-	d := policy.Dest{Name: a.Name, Alias: a.Alias, HostsFile: a.HostsFile}
-	decision := p.DecideHost(d)
-	if !decision.Allow {
-		return nil, decision
-	}
-	var vetted []netip.Addr
-	for i, addr := range a.Addrs {
-		if len(vetted) == maxAnswer {
-			break
-		}
-		d.Addr = addr.Unmap()
-		this := p.DecideHost(d)
-		if i == 0 || this.Allow && !decision.Allow {
-			decision = this
-		}
-		if this.Allow {
-			vetted = append(vetted, d.Addr)
-		}
-	}
-	return vetted, decision
 }
 
 // flush sends the changes that the firewall does not have yet. Those that fail go with the next answer.
-func (g *Gate) flush() error {
-	if len(g.unsent) == 0 {
+func (j *Judge) flush() error {
+	if len(j.unsent) == 0 {
 		return nil
 	}
-	entries := make([]Entry, 0, len(g.unsent))
-	for addr, ports := range g.unsent {
-		entries = append(entries, Entry{addr, ports})
+	entries := make([]firewall.Entry, 0, len(j.unsent))
+	for addr, ports := range j.unsent {
+		entries = append(entries, firewall.Entry{Addr: addr, Ports: ports})
 	}
-	if err := g.firewall.Admit(entries); err != nil {
+	if err := j.firewall.Admit(entries); err != nil {
 		return fmt.Errorf("update the firewall: %w", err)
 	}
-	clear(g.unsent)
+	clear(j.unsent)
 	return nil
 }
 
 // Reload judges every remembered name by a new policy, and swaps the firewall's contents.
 // If the firewall refuses, the old policy stays.
-func (g *Gate) Reload(p *policy.Policy) error {
-	g.update.Lock()
-	defer g.update.Unlock()
+func (j *Judge) Reload(p *policy.Policy) error {
+	j.update.Lock()
+	defer j.update.Unlock()
 
-	var entries []Entry
+	var entries []firewall.Entry
 	judged := make(map[*host][]binding)
-	g.mu.Lock()
-	for addr, h := range g.table.hosts {
+	j.mu.Lock()
+	for addr, h := range j.table.hosts {
 		for _, b := range h.bindings {
 			judged[h] = append(judged[h], b.judged(p, addr))
 		}
-		entries = append(entries, Entry{addr, openTo(judged[h])})
+		entries = append(entries, firewall.Entry{Addr: addr, Ports: openTo(judged[h])})
 	}
-	g.mu.Unlock()
+	j.mu.Unlock()
 
-	if err := g.firewall.Replace(p.Spans(), entries); err != nil {
+	if err := j.firewall.Replace(p.Spans(), entries); err != nil {
 		return fmt.Errorf("replace the firewall's rules: %w", err)
 	}
-	clear(g.unsent)
+	clear(j.unsent)
 
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	for h, bindings := range judged {
 		h.bindings, h.open = bindings, openTo(bindings)
 	}
-	g.policy.Store(p)
+	j.policy.Store(p)
 	return nil
 }
 
-// Hold keeps an address from being forgotten until release is called, which may be done more than once.
-func (g *Gate) Hold(addr netip.Addr) (release func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	h := g.table.hosts[addr.Unmap()]
+// hold keeps an address from being forgotten until release is called, which may be done more than once.
+func (j *Judge) hold(addr netip.Addr) (release func()) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	h := j.table.hosts[addr.Unmap()]
 	if h == nil {
 		return func() {}
 	}
 	h.flows++
-	g.table.touch(h, true)
+	j.table.touch(h, true)
 	return sync.OnceFunc(func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
+		j.mu.Lock()
+		defer j.mu.Unlock()
 		h.flows--
-		g.table.touch(h, true)
+		j.table.touch(h, true)
 	})
 }

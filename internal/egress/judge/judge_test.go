@@ -9,10 +9,11 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/policy"
 )
 
-// memoryFirewall holds what the gate has sent.
+// memoryFirewall holds what the judge has sent.
 type memoryFirewall struct {
 	spans   []policy.Span
 	entries map[netip.Addr]policy.Ports
@@ -20,7 +21,7 @@ type memoryFirewall struct {
 	err     error
 }
 
-func (f *memoryFirewall) Admit(entries []Entry) error {
+func (f *memoryFirewall) Admit(entries []firewall.Entry) error {
 	if f.calls++; f.err != nil {
 		return f.err
 	}
@@ -32,7 +33,7 @@ func (f *memoryFirewall) Admit(entries []Entry) error {
 	return nil
 }
 
-func (f *memoryFirewall) Replace(spans []policy.Span, entries []Entry) error {
+func (f *memoryFirewall) Replace(spans []policy.Span, entries []firewall.Entry) error {
 	if f.err == nil {
 		f.spans, f.entries = spans, make(map[netip.Addr]policy.Ports)
 	}
@@ -77,7 +78,7 @@ func compile(t failer, rules string, private ...netip.Prefix) *policy.Policy {
 }
 
 type fixture struct {
-	*Gate
+	*Judge
 	t  failer
 	fw *memoryFirewall
 }
@@ -96,9 +97,23 @@ func addrs(all ...string) (parsed []netip.Addr) {
 
 func at(s string) netip.AddrPort { return netip.MustParseAddrPort(s) }
 
-func (f fixture) admit(a Answer) []netip.Addr {
+// A reply is what the host's resolver says about a name.
+type reply struct {
+	Name, Alias        policy.Name
+	Addrs              []netip.Addr
+	HostsFile, StandIn bool
+}
+
+func (f fixture) vet(r reply) *Answer {
+	a := newAnswer(f.Policy(), policy.Dest{Name: r.Name, Alias: r.Alias, HostsFile: r.HostsFile})
+	a.standIn = r.StandIn
+	a.Add(r.Addrs, nil)
+	return a
+}
+
+func (f fixture) admit(a reply) []netip.Addr {
 	f.t.Helper()
-	told, _, err := f.Admit(a)
+	told, _, err := f.Admit(f.vet(a))
 	if err != nil {
 		f.t.Fatal(err)
 	}
@@ -107,38 +122,38 @@ func (f fixture) admit(a Answer) []netip.Addr {
 
 func (f fixture) answer(name policy.Name, to ...string) []netip.Addr {
 	f.t.Helper()
-	return f.admit(Answer{Name: name, Addrs: addrs(to...)})
+	return f.admit(reply{Name: name, Addrs: addrs(to...)})
 }
 
-// expect checks that the firewall and the gate both pass, or both refuse, a TCP flow.
+// expect checks that the firewall and the judge both pass, or both refuse, a TCP flow.
 func (f fixture) expect(want bool, dst netip.AddrPort) Verdict {
 	f.t.Helper()
 	v := f.Flow(dst, policy.TCP)
 	if passes := f.fw.passes(dst, policy.TCP); v.Allow != want || passes != want {
-		f.t.Fatal(fmt.Sprintf("%s: want %v, but the firewall says %v and the gate %+v", dst, want, passes, v))
+		f.t.Fatal(fmt.Sprintf("%s: want %v, but the firewall says %v and the judge %+v", dst, want, passes, v))
 	}
 	return v
 }
 
 func TestAnAnswerOpensOnlyItsPorts(t *testing.T) {
-	g := start(t, compile(t, "api.internal:443; other.internal:22"))
-	g.expect(false, at("10.77.0.5:443"))
-	if told := g.answer("api.internal", "169.254.7.7", "10.77.0.5", "127.0.0.1"); !slices.Equal(told, addrs("10.77.0.5")) {
+	j := start(t, compile(t, "api.internal:443; other.internal:22"))
+	j.expect(false, at("10.77.0.5:443"))
+	if told := j.answer("api.internal", "169.254.7.7", "10.77.0.5", "127.0.0.1"); !slices.Equal(told, addrs("10.77.0.5")) {
 		t.Errorf("the client is told %v", told)
 	}
-	if v := g.expect(true, at("10.77.0.5:443")); v.Name != "api.internal" || v.Check != policy.CheckName {
+	if v := j.expect(true, at("10.77.0.5:443")); v.Name != "api.internal" || v.Check != policy.CheckName {
 		t.Errorf("%+v", v)
 	}
-	if v := g.expect(false, at("10.77.0.5:8080")); v.Fix != "--allow api.internal:8080" {
+	if v := j.expect(false, at("10.77.0.5:8080")); v.Fix != "--allow api.internal:8080" {
 		t.Errorf("%+v", v)
 	}
-	g.expect(false, at("169.254.7.7:443"))
-	g.answer("other.internal", "10.77.0.5")
-	g.expect(true, at("10.77.0.5:22"))
-	g.expect(true, at("10.77.0.5:443"))
+	j.expect(false, at("169.254.7.7:443"))
+	j.answer("other.internal", "10.77.0.5")
+	j.expect(true, at("10.77.0.5:22"))
+	j.expect(true, at("10.77.0.5:443"))
 
-	calls := g.fw.calls
-	if g.answer("api.internal", "10.77.0.5"); g.fw.calls != calls {
+	calls := j.fw.calls
+	if j.answer("api.internal", "10.77.0.5"); j.fw.calls != calls {
 		t.Error("an answer that changes nothing went to the firewall")
 	}
 }
@@ -158,11 +173,11 @@ func TestNamed(t *testing.T) {
 		{"*; deny POST https://www.site.test/", "203.0.113.10:443", []string{"www.site.test"}, []string{"b.test", "", "203.0.113.10"}},
 		{"localhost:81", "127.0.0.1:81", []string{"localhost", "127.0.0.1", "app.test"}, nil},
 	} {
-		g := start(t, compile(t, c.rules))
-		g.answer("www.site.test", "203.0.113.10")
-		g.answer("api.internal", "10.77.0.5")
+		j := start(t, compile(t, c.rules))
+		j.answer("www.site.test", "203.0.113.10")
+		j.answer("api.internal", "10.77.0.5")
 		for _, host := range slices.Concat(c.allowed, c.refused) {
-			if v := g.Named(at(c.dst), host); v.Allow != slices.Contains(c.allowed, host) || v.Allow == (len(v.Dial) == 0) {
+			if v := j.Named(at(c.dst), host); v.Allow != slices.Contains(c.allowed, host) || v.Allow == (len(v.Dial) == 0) {
 				t.Errorf("[%s] %q at %s: %+v", c.rules, host, c.dst, v)
 			}
 		}
@@ -170,19 +185,19 @@ func TestNamed(t *testing.T) {
 }
 
 func TestADeniedPortStaysDeniedWithoutAName(t *testing.T) {
-	g := start(t, compile(t, "*:22,443; deny git.test:22"))
-	g.answer("git.test", "203.0.113.10")
-	if v := g.Flow(at("203.0.113.10:22"), policy.TCP); v.Allow || v.Rule != "git.test:22" {
+	j := start(t, compile(t, "*:22,443; deny git.test:22"))
+	j.answer("git.test", "203.0.113.10")
+	if v := j.Flow(at("203.0.113.10:22"), policy.TCP); v.Allow || v.Rule != "git.test:22" {
 		t.Errorf("%+v", v)
 	}
-	g.expect(true, at("203.0.113.10:443"))
-	g.expect(true, at("203.0.113.11:22"))
+	j.expect(true, at("203.0.113.10:443"))
+	j.expect(true, at("203.0.113.11:22"))
 }
 
-func TestRequest(t *testing.T) {
-	g := start(t, compile(t, "GET https://db.corp.test/*; GET https://10.0.0.9/*; b.test; PUT https://c.test/*; GET https://*.site.test/*"))
-	g.admit(Answer{Name: "db", Alias: "db.corp.test", Addrs: addrs("10.0.0.5")})
-	g.answer("a.site.test", "203.0.113.10")
+func TestHTTPRulesFollowTheAddress(t *testing.T) {
+	j := start(t, compile(t, "GET https://db.corp.test/*; GET https://10.0.0.9/*; b.test; PUT https://c.test/*; GET https://*.site.test/*"))
+	j.admit(reply{Name: "db", Alias: "db.corp.test", Addrs: addrs("10.0.0.5")})
+	j.answer("a.site.test", "203.0.113.10")
 	for _, c := range []struct {
 		dst, host, method string
 		want              bool
@@ -197,82 +212,82 @@ func TestRequest(t *testing.T) {
 		{"203.0.113.10:443", "forgotten.site.test", "GET", true},
 		{"203.0.113.10:443", "forgotten.site.test", "PUT", false},
 	} {
-		if got := g.Request(at(c.dst), c.host, policy.Request{TLS: true, Method: c.method, Path: "/x"}); got.Allow != c.want {
+		if got := j.byHTTPRules(at(c.dst), c.host, policy.Request{TLS: true, Method: c.method, Path: "/x"}); got.Allow != c.want {
 			t.Errorf("%+v: %+v", c, got)
 		}
 	}
 }
 
 func TestOnlyLocalhostLeadsToAnotherAddress(t *testing.T) {
-	g := start(t, compile(t, "a.test; b.test; localhost:81; 127.0.0.1:82; deny 203.0.113.3:443"))
-	g.answer("a.test", "203.0.113.1", "203.0.113.2", "203.0.113.3")
-	g.answer("a.test", "2001:db8::1")
-	g.answer("b.test", "203.0.113.4")
+	j := start(t, compile(t, "a.test; b.test; localhost:81; 127.0.0.1:82; deny 203.0.113.3:443"))
+	j.answer("a.test", "203.0.113.1", "203.0.113.2", "203.0.113.3")
+	j.answer("a.test", "2001:db8::1")
+	j.answer("b.test", "203.0.113.4")
 	for dst, want := range map[string][]netip.Addr{
 		"203.0.113.2:443": addrs("203.0.113.2"),
 		"[::1]:81":        addrs("::1", "127.0.0.1"),
 		"127.0.0.1:82":    addrs("127.0.0.1"),
 	} {
-		if got := g.Flow(at(dst), policy.TCP).Dial; !slices.Equal(got, want) {
+		if got := j.Flow(at(dst), policy.TCP).Dial; !slices.Equal(got, want) {
 			t.Errorf("%s: dial %v, want %v", dst, got, want)
 		}
 	}
 }
 
 func TestStandIns(t *testing.T) {
-	g := start(t, compile(t, "dev.internal:81; *.site.test:81; 0.0.0.0/0:*"))
-	local := Answer{Name: "dev.internal", Addrs: addrs("127.0.0.1"), HostsFile: true, StandIn: true}
-	dst := netip.AddrPortFrom(g.admit(local)[0], 81)
-	if v := g.expect(true, dst); !slices.Equal(v.Dial, local.Addrs) || v.ViaProxy || g.admit(local)[0] != dst.Addr() {
+	j := start(t, compile(t, "dev.internal:81; *.site.test:81; 0.0.0.0/0:*"))
+	local := reply{Name: "dev.internal", Addrs: addrs("127.0.0.1"), HostsFile: true, StandIn: true}
+	dst := netip.AddrPortFrom(j.admit(local)[0], 81)
+	if v := j.expect(true, dst); !slices.Equal(v.Dial, local.Addrs) || v.ViaProxy || j.admit(local)[0] != dst.Addr() {
 		t.Errorf("%+v", v)
 	}
-	g.expect(false, netip.AddrPortFrom(dst.Addr(), 22))
-	if !g.Named(dst, "dev.internal").Allow || g.Named(dst, "a.site.test").Allow || g.Named(dst, dst.Addr().String()).Allow {
+	j.expect(false, netip.AddrPortFrom(dst.Addr(), 22))
+	if !j.Named(dst, "dev.internal").Allow || j.Named(dst, "a.site.test").Allow || j.Named(dst, dst.Addr().String()).Allow {
 		t.Error("a stand-in must work with its own name, and no other may follow it to loopback")
 	}
 
-	proxied := g.admit(Answer{Name: "a.site.test", StandIn: true})[0]
-	if v := g.expect(true, netip.AddrPortFrom(proxied, 81)); !v.ViaProxy || v.Name != "a.site.test" || v.Dial != nil {
+	proxied := j.admit(reply{Name: "a.site.test", StandIn: true})[0]
+	if v := j.expect(true, netip.AddrPortFrom(proxied, 81)); !v.ViaProxy || v.Name != "a.site.test" || v.Dial != nil {
 		t.Errorf("%+v", v)
 	}
-	g.expect(false, netip.AddrPortFrom(proxied.Next(), 81))
-	g.expect(false, at("192.0.0.1:81"))
-	if local.Name = "b.site.test"; g.admit(local) != nil {
+	j.expect(false, netip.AddrPortFrom(proxied.Next(), 81))
+	j.expect(false, at("192.0.0.1:81"))
+	if local.Name = "b.site.test"; j.admit(local) != nil {
 		t.Error("a wildcard got a stand-in for loopback")
 	}
 }
 
 func TestReloadJudgesRememberedNames(t *testing.T) {
-	g := start(t, compile(t, "a.test:1; b.test:2"))
-	g.answer("a.test", "203.0.113.1")
-	g.answer("b.test", "203.0.113.2")
+	j := start(t, compile(t, "a.test:1; b.test:2"))
+	j.answer("a.test", "203.0.113.1")
+	j.answer("b.test", "203.0.113.2")
 	next := compile(t, "a.test:3; 198.51.100.0/24:4")
 
-	g.fw.err = errors.New("no memory")
-	if g.Reload(next) == nil {
+	j.fw.err = errors.New("no memory")
+	if j.Reload(next) == nil {
 		t.Fatal("the firewall's failure was dropped")
 	}
-	g.expect(true, at("203.0.113.2:2"))
+	j.expect(true, at("203.0.113.2:2"))
 
-	g.fw.err = nil
-	if err := g.Reload(next); err != nil {
+	j.fw.err = nil
+	if err := j.Reload(next); err != nil {
 		t.Fatal(err)
 	}
-	g.expect(false, at("203.0.113.1:1"))
-	g.expect(false, at("203.0.113.2:2"))
-	g.expect(true, at("203.0.113.1:3"))
-	g.expect(true, at("198.51.100.9:4"))
+	j.expect(false, at("203.0.113.1:1"))
+	j.expect(false, at("203.0.113.2:2"))
+	j.expect(true, at("203.0.113.1:3"))
+	j.expect(true, at("198.51.100.9:4"))
 }
 
 func TestNoAnswerWithoutTheFirewall(t *testing.T) {
-	g := start(t, compile(t, "a.test"))
-	g.fw.err = errors.New("no memory")
-	if told, _, err := g.Admit(Answer{Name: "a.test", Addrs: addrs("203.0.113.1")}); err == nil || told != nil {
+	j := start(t, compile(t, "a.test"))
+	j.fw.err = errors.New("no memory")
+	if told, _, err := j.Admit(j.vet(reply{Name: "a.test", Addrs: addrs("203.0.113.1")})); err == nil || told != nil {
 		t.Fatalf("told %v, error %v", told, err)
 	}
-	g.fw.err = nil
-	g.answer("a.test", "203.0.113.1")
-	g.expect(true, at("203.0.113.1:443"))
+	j.fw.err = nil
+	j.answer("a.test", "203.0.113.1")
+	j.expect(true, at("203.0.113.1:443"))
 }
 
 func nthAddr(i int) []netip.Addr {
@@ -292,29 +307,29 @@ func (f fixture) checkBounded() {
 }
 
 func TestFloodsOfNamesAreBoundedAndSpareWhatIsUsed(t *testing.T) {
-	for kind, answer := range map[string]func(int) Answer{
-		"one address":    func(int) Answer { return Answer{Addrs: addrs("203.0.113.1")} },
-		"many addresses": func(i int) Answer { return Answer{Addrs: nthAddr(i)} },
-		"stand-ins":      func(int) Answer { return Answer{StandIn: true} },
+	for kind, answer := range map[string]func(int) reply{
+		"one address":    func(int) reply { return reply{Addrs: addrs("203.0.113.1")} },
+		"many addresses": func(i int) reply { return reply{Addrs: nthAddr(i)} },
+		"stand-ins":      func(int) reply { return reply{StandIn: true} },
 	} {
 		t.Run(kind, func(t *testing.T) {
-			g := start(t, compile(t, "*.site.test; git.test:22; idle.test"))
-			g.answer("git.test", "203.0.113.1")
-			g.answer("used.site.test", "203.0.113.1", "203.0.113.2")
-			g.answer("idle.test", "203.0.113.3")
-			g.expect(true, at("203.0.113.2:443"))
+			j := start(t, compile(t, "*.site.test; git.test:22; idle.test"))
+			j.answer("git.test", "203.0.113.1")
+			j.answer("used.site.test", "203.0.113.1", "203.0.113.2")
+			j.answer("idle.test", "203.0.113.3")
+			j.expect(true, at("203.0.113.2:443"))
 			var last []netip.Addr
 			for i := range 100_000 {
 				a := answer(i)
 				a.Name = policy.Name(fmt.Sprintf("n%d.site.test", i))
-				last = g.admit(a)
+				last = j.admit(a)
 			}
-			g.checkBounded()
-			g.expect(true, netip.AddrPortFrom(last[0], 443))
+			j.checkBounded()
+			j.expect(true, netip.AddrPortFrom(last[0], 443))
 			for _, dst := range []string{"203.0.113.1:22", "203.0.113.2:443", "203.0.113.3:443"} {
-				g.expect(true, at(dst))
+				j.expect(true, at(dst))
 			}
-			if v := g.Named(at("203.0.113.1:443"), "used.site.test"); !v.Allow {
+			if v := j.Named(at("203.0.113.1:443"), "used.site.test"); !v.Allow {
 				t.Errorf("%+v", v)
 			}
 		})
@@ -322,37 +337,37 @@ func TestFloodsOfNamesAreBoundedAndSpareWhatIsUsed(t *testing.T) {
 }
 
 func TestRotatingAddressesAreForgottenUnlessHeld(t *testing.T) {
-	g := start(t, compile(t, "a.test"))
+	j := start(t, compile(t, "a.test"))
 	rotate := func(from int) {
 		for i := range maxQueued + 1 {
-			g.admit(Answer{Name: "a.test", Addrs: nthAddr(from + i)})
+			j.admit(reply{Name: "a.test", Addrs: nthAddr(from + i)})
 		}
-		g.checkBounded()
+		j.checkBounded()
 	}
-	g.answer("a.test", "203.0.113.1", "203.0.113.2")
-	first, second := g.Hold(addrs("203.0.113.1")[0]), g.Hold(addrs("203.0.113.1")[0])
+	j.answer("a.test", "203.0.113.1", "203.0.113.2")
+	first, second := j.hold(addrs("203.0.113.1")[0]), j.hold(addrs("203.0.113.1")[0])
 	first()
 	first()
 	rotate(0)
-	g.expect(true, at("203.0.113.1:443"))
-	g.expect(false, at("203.0.113.2:443"))
+	j.expect(true, at("203.0.113.1:443"))
+	j.expect(false, at("203.0.113.2:443"))
 	second()
 	rotate(1 << 20)
-	g.expect(false, at("203.0.113.1:443"))
+	j.expect(false, at("203.0.113.1:443"))
 }
 
 func TestAnswersFlowsAndReloadsAtOnce(t *testing.T) {
 	p := compile(t, "*.site.test")
-	g := start(t, p)
+	j := start(t, p)
 	var all sync.WaitGroup
 	for worker := range 4 {
 		all.Go(func() {
 			for i := range 300 {
 				name := fmt.Sprintf("n%d.site.test", worker)
 				dst := netip.AddrPortFrom(nthAddr(i % 20)[0], 443)
-				_, _, err := g.Admit(Answer{Name: policy.Name(name), Addrs: nthAddr(i % 20)})
-				release := g.Hold(dst.Addr())
-				if v := g.Named(dst, name); errors.Join(err, g.Reload(p)) != nil || !v.Allow {
+				_, _, err := j.Admit(j.vet(reply{Name: policy.Name(name), Addrs: nthAddr(i % 20)}))
+				release := j.hold(dst.Addr())
+				if v := j.Named(dst, name); errors.Join(err, j.Reload(p)) != nil || !v.Allow {
 					t.Errorf("%+v, %v", v, err)
 				}
 				release()

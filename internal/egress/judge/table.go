@@ -23,8 +23,8 @@ type binding struct {
 	hostsFile   bool
 	behind      []netip.Addr // for a stand-in: the real addresses, or none if the proxy resolves the name
 
-	rule  string // the rule that let the name be looked up
-	exact bool   // that rule spells the name out
+	rule  policy.Rule // the rule that let the name be looked up
+	exact bool        // that rule spells the name out
 	open  policy.Ports
 }
 
@@ -49,8 +49,8 @@ func (b binding) dests(addr netip.Addr) []policy.Dest {
 
 // judged returns b with its rule and ports as p has them.
 func (b binding) judged(p *policy.Policy, addr netip.Addr) binding {
-	lookup := p.DecideHost(policy.Dest{Name: b.name, Alias: b.alias})
-	b.rule, b.exact, b.open = lookup.Rule, lookup.Exact, policy.Ports{}
+	lookup := p.RuleOnHost(policy.Dest{Name: b.name, Alias: b.alias})
+	b.rule, b.exact, b.open = lookup.By, lookup.Exact, policy.Ports{}
 	for _, d := range b.dests(addr) {
 		b.open = b.open.Union(p.Open(d))
 	}
@@ -81,7 +81,7 @@ type queue struct {
 	bindings int
 }
 
-// table is the gate's bounded memory. Addresses that were only answered and those that a flow has used queue apart,
+// table is the judge's bounded memory. Addresses that were only answered and those that a flow has used queue apart,
 // so no flood of lookups pushes out an address that a client uses.
 type table struct {
 	hosts          map[netip.Addr]*host
@@ -132,7 +132,7 @@ func (t *table) bind(addr netip.Addr, b binding) (h *host, changed bool) {
 	open := openTo(bindings)
 	changed = !open.Equal(h.open)
 	h.bindings, h.open = bindings, open
-	// A rule that spells the name out marks its addresses as wanted, even in routed mode, where the gate sees no flow.
+	// A rule that spells the name out marks its addresses as wanted, even in routed mode, where the judge sees no flow.
 	t.touch(h, b.exact)
 	return h, changed
 }
@@ -157,10 +157,12 @@ func (t *table) unbind(addr netip.Addr, name policy.Name) {
 // touch makes h the last to be evicted.
 func (t *table) touch(h *host, used bool) {
 	h.dequeue()
-	if h.used = h.used || used; h.flows > 0 {
+	h.used = h.used || used
+	if h.flows > 0 {
 		return
 	}
-	if h.queue = t.answered; h.used {
+	h.queue = t.answered
+	if h.used {
 		h.queue = t.used
 	}
 	h.place = h.queue.hosts.PushBack(h)
@@ -199,7 +201,8 @@ func (t *table) standIn(name policy.Name) (netip.Addr, bool) {
 	}
 	pool := policy.StandIns()
 	for range 1 << (32 - pool.Bits()) {
-		if t.lastStandIn = t.lastStandIn.Next(); !pool.Contains(t.lastStandIn) {
+		t.lastStandIn = t.lastStandIn.Next()
+		if !pool.Contains(t.lastStandIn) {
 			t.lastStandIn = pool.Addr().Next()
 		}
 		if t.hosts[t.lastStandIn] == nil {

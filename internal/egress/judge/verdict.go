@@ -11,7 +11,7 @@ import (
 
 // Verdict is the decision on a flow, and where to send it.
 type Verdict struct {
-	policy.Decision
+	policy.Ruling
 	Name     policy.Name  // the name presented, or else the one that the address was answered for; "" if neither
 	Dial     []netip.Addr // vetted real addresses: the destination, or those behind a stand-in or localhost
 	ViaProxy bool         // there is no address: the upstream proxy resolves Name
@@ -19,7 +19,7 @@ type Verdict struct {
 	Ruled policy.Name
 }
 
-// flow is one destination with what the gate knew of it at one moment.
+// flow is one destination with what the judge knew of it at one moment.
 type flow struct {
 	policy   *policy.Policy
 	addr     netip.Addr
@@ -28,55 +28,71 @@ type flow struct {
 	bindings []binding
 }
 
-func (g *Gate) flow(dst netip.AddrPort, proto policy.Proto) flow {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	f := flow{policy: g.Policy(), addr: dst.Addr().Unmap(), port: dst.Port(), proto: proto}
-	if h := g.table.hosts[f.addr]; h != nil {
+func (j *Judge) flow(dst netip.AddrPort, proto policy.Proto) flow {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	f := flow{policy: j.Policy(), addr: dst.Addr().Unmap(), port: dst.Port(), proto: proto}
+	if h := j.table.hosts[f.addr]; h != nil {
 		f.bindings = h.bindings
-		g.table.touch(h, h.open.Contains(proto, f.port))
+		j.table.touch(h, h.open.Contains(proto, f.port))
 	}
 	return f
 }
 
-// Flow judges a flow before its first byte. It also explains a packet that the firewall refused.
-func (g *Gate) Flow(dst netip.AddrPort, proto policy.Proto) Verdict {
-	f := g.flow(dst, proto)
+// Flow judges a flow before its first byte.
+func (j *Judge) Flow(dst netip.AddrPort, proto policy.Proto) Verdict {
+	f := j.flow(dst, proto)
 	return f.withTwin(f.unnamed())
 }
 
 // Named judges a TCP flow by the TLS server name or the Host, without its port, that the client presented.
 // It is the complete decision: it allows nothing that Flow refuses.
-func (g *Gate) Named(dst netip.AddrPort, presented string) Verdict {
-	f := g.flow(dst, policy.TCP)
+func (j *Judge) Named(dst netip.AddrPort, presented string) Verdict {
+	f := j.flow(dst, policy.TCP)
 	v, _ := f.named(presented)
 	return f.withTwin(v)
 }
 
-// Request judges an HTTP request on a flow to dst, as Named does and then by the HTTP rules.
+// byHTTPRules judges a request on a flow to dst, as Named does and then by the HTTP rules.
 // Of req it reads TLS, Method and Path.
-func (g *Gate) Request(dst netip.AddrPort, presented string, req policy.Request) policy.Decision {
-	f := g.flow(dst, policy.TCP)
+func (j *Judge) byHTTPRules(dst netip.AddrPort, presented string, req policy.Request) policy.Ruling {
+	f := j.flow(dst, policy.TCP)
 	v, dests := f.named(presented)
-	decision := v.Decision
+	decision := v.Ruling
 	for _, d := range dests {
 		if decision.Allow {
 			req.Name, req.Alias, req.Addr, req.HostsFile, req.Port = d.Name, d.Alias, d.Addr, d.HostsFile, f.port
-			decision = f.policy.DecideRequest(req)
+			decision = f.policy.RuleOnRequest(req)
 		}
 	}
 	return decision
+}
+
+// Foresee says what a run under p would make of a destination, or of a request to it if req is not nil.
+func Foresee(p *policy.Policy, d policy.Dest, req *policy.Request) policy.Ruling {
+	ruling := p.RuleOn(d)
+	if req != nil {
+		ruling = p.RuleOnRequest(*req)
+	}
+	if !ruling.Allow || d.Name == "" || d.Name == policy.Localhost {
+		return ruling
+	}
+	// A name that may not be looked up never gets as far as an address rule.
+	if lookup := p.RuleOnHost(policy.Dest{Name: d.Name}); !lookup.Allow {
+		return lookup
+	}
+	return ruling
 }
 
 // under judges the flow under one name, and returns the destination that decided.
 func (f flow) under(b binding) (v Verdict, decided policy.Dest) {
 	for i, d := range b.dests(f.addr) {
 		d.Port, d.Proto = f.port, f.proto
-		decision := f.policy.Decide(d)
+		decision := f.policy.RuleOn(d)
 		if i == 0 || decision.Allow && !v.Allow {
-			v, decided = Verdict{Decision: decision, Name: b.name, ViaProxy: decision.Allow && !d.Addr.IsValid()}, d
+			v, decided = Verdict{Ruling: decision, Name: b.name, ViaProxy: decision.Allow && !d.Addr.IsValid()}, d
 		}
-		if d.Addr.IsValid() && serves(decision, v.Decision) {
+		if d.Addr.IsValid() && serves(decision, v.Ruling) {
 			v.Dial = append(v.Dial, d.Addr)
 		}
 	}
@@ -84,15 +100,15 @@ func (f flow) under(b binding) (v Verdict, decided policy.Dest) {
 }
 
 // serves reports whether a flow that was checked as chosen demands may be sent to the other address instead.
-func serves(other, chosen policy.Decision) bool {
+func serves(other, chosen policy.Ruling) bool {
 	return other.Allow && other.Check <= chosen.Check && other.Intercept == chosen.Intercept &&
-		(!other.Intercept || other.Rule == chosen.Rule)
+		(!other.Intercept || other.By == chosen.By)
 }
 
 // bare judges the address with no name at all.
 func (f flow) bare() (Verdict, policy.Dest) {
 	if isStandIn(f.addr) {
-		return Verdict{Decision: policy.Decision{Reason: "a stand-in address works only with the name it was answered for"}}, policy.Dest{}
+		return refuse("", "a stand-in address works only with the name it was answered for"), policy.Dest{}
 	}
 	return f.under(binding{})
 }
@@ -155,7 +171,7 @@ func (f flow) nameless(admitted Verdict, byAddr bool) (Verdict, []policy.Dest) {
 	switch {
 	case v.Allow && admitted.Intercept && !v.Intercept:
 		return refuse(admitted.Name, "HTTP rules apply to this host, and the client did not present its name"), nil
-	case !v.Allow && v.Rule == "":
+	case !v.Allow && !v.Denied():
 		v.Reason = "the address is allowed only by name, and the client presented none"
 	}
 	return v, []policy.Dest{d}
@@ -174,7 +190,7 @@ func (f flow) stranger(name policy.Name, admitted Verdict) (Verdict, []policy.De
 	// Only HTTP rules let flows through to this address. Its server may ignore the name,
 	// so borrowing that of another allowed host must not shed them.
 	if v.Intercept {
-		rule := f.policy.Lookup(name).Rule
+		rule := f.policy.RuleOnHost(policy.Dest{Name: name}).By
 		if i := slices.IndexFunc(f.bindings, func(b binding) bool { return b.rule == rule }); i >= 0 {
 			_, known := f.under(f.bindings[i])
 			return v, []policy.Dest{d, known}
@@ -187,7 +203,7 @@ func (f flow) stranger(name policy.Name, admitted Verdict) (Verdict, []policy.De
 }
 
 func refuse(name policy.Name, reason string) Verdict {
-	return Verdict{Decision: policy.Decision{Reason: reason}, Name: name}
+	return Verdict{Ruling: policy.Refuse(reason, ""), Name: name}
 }
 
 // withTwin adds localhost's other address, for the relay to try when the destination does not answer.
@@ -197,8 +213,8 @@ func (f flow) withTwin(v Verdict) Verdict {
 		return v
 	}
 	for _, addr := range policy.LocalhostAddrs() {
-		other := f.policy.Decide(policy.Dest{Name: v.Name, Addr: addr, Port: f.port, Proto: f.proto})
-		if addr != f.addr && serves(other, v.Decision) && other.Rule == v.Rule {
+		other := f.policy.RuleOn(policy.Dest{Name: v.Name, Addr: addr, Port: f.port, Proto: f.proto})
+		if addr != f.addr && serves(other, v.Ruling) && other.By == v.By {
 			v.Dial = append(v.Dial, addr)
 		}
 	}

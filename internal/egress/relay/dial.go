@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/internal/egress/judge"
-	"github.com/egressbox/egressbox/policy"
 )
 
 const (
@@ -18,8 +17,6 @@ const (
 	dialTimeout = 30 * time.Second
 	// dialStagger is the head start of each address over the next (RFC 8305).
 	dialStagger = 250 * time.Millisecond
-	// maxDialAddrs bounds the sockets that one flow can have connecting.
-	maxDialAddrs = 8
 
 	// The client's keep-alives end at the relay, so ours must hold NAT entries
 	// open. A peer is given up only after it has been silent for ten minutes.
@@ -37,7 +34,7 @@ func (f *flow) dial(ctx context.Context, v judge.Verdict) (*end, error) {
 	if err := f.logReady(); err != nil {
 		return nil, err
 	}
-	far, err := f.relay.dial(ctx, v, f.dst.Port())
+	far, err := f.relay.dial(ctx, f.judged.Route(v), f.dst.Port())
 	if err != nil {
 		return nil, err
 	}
@@ -51,54 +48,43 @@ func (f *flow) dial(ctx context.Context, v judge.Verdict) (*end, error) {
 	return far, nil
 }
 
-// dial connects to what the verdict names, and to nothing else.
-func (r *Relay) dial(ctx context.Context, v judge.Verdict, port uint16) (*end, error) {
+// dial connects to what the route names, and to nothing else.
+func (r *Relay) dial(ctx context.Context, route judge.Route, port uint16) (*end, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	proxy := r.opts.Proxy
-	one := func(addr netip.Addr) (e *end, err error) {
-		if proxy.carriesAddr(v.Name, addr) {
-			e, err = proxy.connect(ctx, addr.String(), port)
+	one := func(hop judge.Hop) (e *end, err error) {
+		if hop.Proxied {
+			e, err = proxy.connect(ctx, hop.Addr.String(), port)
 		} else {
-			e, err = dialTCP(ctx, netip.AddrPortFrom(addr, port).String())
+			e, err = dialTCP(ctx, netip.AddrPortFrom(hop.Addr, port).String())
 		}
 		if err == nil {
-			e.addr = addr
+			e.addr = hop.Addr
 		}
 		return e, err
 	}
-	if r.proxiesByName(v, port) {
+	if route.ByName != "" {
 		// The proxy may not know a name from our hosts file or search list. But
 		// one that it has refused is not tried again as an address.
-		e, err := proxy.connect(ctx, string(v.Name), port)
-		if len(v.Dial) == 0 || !errors.Is(err, errProxyFailed) {
+		e, err := proxy.connect(ctx, string(route.ByName), port)
+		if len(route.Hops) == 0 || !errors.Is(err, errProxyFailed) {
 			return e, err
 		}
 	}
-	switch {
-	case len(v.Dial) == 0:
+	switch len(route.Hops) {
+	case 0:
 		return nil, errNoAddress
-	case len(v.Dial) == 1:
-		return one(v.Dial[0])
+	case 1:
+		return one(route.Hops[0])
 	}
-	return race(ctx, v.Dial[:min(len(v.Dial), maxDialAddrs)], one)
-}
-
-// proxiesByName reports whether the proxy is told the name, which its own rules
-// go by, rather than an address. The policy must then allow the name as such.
-func (r *Relay) proxiesByName(v judge.Verdict, port uint16) bool {
-	proxy := r.opts.Proxy
-	if proxy == nil || v.ViaProxy {
-		return proxy != nil
-	}
-	return v.Name != "" && len(v.Dial) > 0 && proxy.carriesAddr(v.Name, v.Dial[0]) &&
-		r.opts.Gate.Policy().Decide(policy.Dest{Name: v.Name, Port: port, Proto: policy.TCP}).Allow
+	return race(ctx, route.Hops, one)
 }
 
 // race starts the next address when the last has failed or had its head start.
 // It returns the first connection, or else the first error. The caller ends the
 // other attempts by cancelling ctx.
-func race(ctx context.Context, addrs []netip.Addr, dial func(netip.Addr) (*end, error)) (*end, error) {
+func race(ctx context.Context, hops []judge.Hop, dial func(judge.Hop) (*end, error)) (*end, error) {
 	type result struct {
 		end *end
 		err error
@@ -109,11 +95,11 @@ func race(ctx context.Context, addrs []netip.Addr, dial func(netip.Addr) (*end, 
 	stagger := time.NewTimer(dialStagger)
 	defer stagger.Stop()
 	var first error
-	for running := 0; running > 0 || len(addrs) > 0; {
+	for running := 0; running > 0 || len(hops) > 0; {
 		var next <-chan time.Time
-		if len(addrs) > 0 {
-			go func(addr netip.Addr) {
-				e, err := dial(addr)
+		if len(hops) > 0 {
+			go func(hop judge.Hop) {
+				e, err := dial(hop)
 				select {
 				case results <- result{e, err}:
 				case <-returned:
@@ -121,8 +107,8 @@ func race(ctx context.Context, addrs []netip.Addr, dial func(netip.Addr) (*end, 
 						e.reset()
 					}
 				}
-			}(addrs[0])
-			addrs, running, next = addrs[1:], running+1, stagger.C
+			}(hops[0])
+			hops, running, next = hops[1:], running+1, stagger.C
 			stagger.Reset(dialStagger)
 		}
 		select {

@@ -27,38 +27,31 @@ type flow struct {
 	sent     chan struct{} // closed once all that will go out has been written to farEnds
 	markSent func()
 
-	name      atomic.Pointer[policy.Name] // verdict's, for those who may run beside admit
+	name      atomic.Pointer[policy.Name] // of the first verdict, for those who may run beside admit
 	up, down  atomic.Int64
 	held      atomic.Int64 // this flow's share of Relay.held
 	stranded  atomic.Int64 // see noteStranded
-	garbled   atomic.Bool  // refused because its names could not be told
 	lost      atomic.Bool  // lose has been called
 	announced atomic.Bool  // the connect event is out; set under announcing
 
 	// announcing is held while the connect event is recorded. mu is not, since an observer may reload.
 	announcing sync.Mutex
 
-	// Set by admit, and constant from then on.
-	verdict judge.Verdict
-	check   *namecheck.Checker
-	unhold  func()
+	// Set by admit, and constant from then on. A published flow has neither.
+	judged *judge.Connection
+	check  *namecheck.Checker // nil if the flow's names are not read
 
-	// mu is held from asking the gate to noting its answer, so a reload cannot slip between.
-	mu          sync.Mutex
-	admitted    bool
-	latest      judge.Verdict         // verdict, or what the last reload made of it
-	mode        namecheck.Mode        // what latest calls for
-	detours     map[netip.Addr]func() // the addresses reached in place of dst, each with its unhold
-	claims      []namecheck.Claim     // the distinct names allowed so far
-	glanced     bool                  // unchecked, yet claims has every name it can present
-	intercepted bool
-	connect     audit.Event // who the flow is with, as its events tell it
-	silent      bool        // refused or over: too late for a connect event
-	reason      string      // why it was cut
-	drain       func()      // if set, Close calls it to have the flow finish sending
-	published   bool
-	client      *end              // the command's side of a TCP flow, once there is one
-	farEnds     map[*end]struct{} // its other side; an intercepted flow may have several
+	// mu orders the calls to judged. It is held from asking the judge to noting its answer,
+	// so a reload cannot slip between.
+	mu        sync.Mutex
+	admitted  bool
+	connect   audit.Event // who the flow is with, as its events tell it
+	silent    bool        // refused or over: too late for a connect event
+	reason    string      // why it was cut
+	drain     func()      // if set, Close calls it to have the flow finish sending
+	published bool
+	client    *end              // the command's side of a TCP flow, once there is one
+	farEnds   map[*end]struct{} // its other side; an intercepted flow may have several
 }
 
 // open registers a flow, or refuses it if there are too many. The caller must finish it.
@@ -78,12 +71,12 @@ func (r *Relay) open(dst netip.AddrPort, proto policy.Proto) *flow {
 	}
 	r.mu.Unlock()
 	if !room {
-		f.refuse(&refusal{reason: fmt.Sprintf("the command has too many open %s flows", proto)})
+		f.refuse(judge.Because(fmt.Sprintf("the command has too many open %s flows", proto)))
 		return nil
 	}
 	// Only now that overdrawn would find the flow is it safe to look at the budget.
 	if r.spent() {
-		f.refuse(&refusal{reason: errBudget.Error()})
+		f.refuse(judge.Because(errBudget.Error()))
 		f.finish()
 		return nil
 	}
@@ -97,7 +90,7 @@ func (r *Relay) open(dst netip.AddrPort, proto policy.Proto) *flow {
 // afford refuses and cuts the flow if the supervisor has no memory to spare for it.
 func (f *flow) afford() error {
 	if memcap.Spent() && f.ctx.Err() == nil {
-		f.refuse(&refusal{reason: memcap.Reason})
+		f.refuse(judge.Because(memcap.Reason))
 		f.cancel()
 	}
 	return f.ctx.Err()
@@ -113,19 +106,17 @@ func (f *flow) finish() {
 	event := f.connect
 	event.Event, event.Verdict, event.Rule, event.Reason = audit.Close, "", "", f.reason
 	if f.admitted {
-		event.Detail = f.detail()
+		event.Detail = new(audit.Detail)
+		event.Detail.Names, event.Detail.Opaque = f.judged.Needs(f.up.Load() > 0)
 	}
 	f.admitted = false
-	for _, unhold := range f.detours {
-		unhold()
+	if f.judged != nil {
+		f.judged.Close()
 	}
 	f.mu.Unlock()
 	if f.announced.Load() {
 		event.BytesUp, event.BytesDown = f.up.Load(), f.down.Load()
 		r.opts.Recorder.Record(event)
-	}
-	if f.unhold != nil {
-		f.unhold()
 	}
 	r.held.Add(-f.held.Load())
 	r.mu.Lock()
@@ -134,21 +125,6 @@ func (f *flow) finish() {
 	r.mu.Unlock()
 	r.running.Done()
 }
-
-// detail tells learn which rule the flow would need.
-func (f *flow) detail() *audit.Detail {
-	d := &audit.Detail{Opaque: f.garbled.Load() || f.onWebPort() && f.check != nil && len(f.claims) == 0 && f.up.Load() > 0}
-	for _, claim := range f.claims {
-		if name, err := policy.ParseName(claim.Host); err == nil {
-			d.Names = append(d.Names, string(name))
-		} else if claim.Host != "" || f.onWebPort() {
-			d.Opaque = true
-		}
-	}
-	return d
-}
-
-func (f *flow) onWebPort() bool { return f.dst.Port() == 80 || f.dst.Port() == 443 }
 
 // cut resets the flow.
 func (f *flow) cut(reason string) {
@@ -196,26 +172,18 @@ func (f *flow) logReady() error {
 	return err
 }
 
-// A refusal is a decision against a flow, or against a name on it.
-type refusal struct {
-	host              string // if it is not the flow's own
-	port              uint16 // likewise
-	rule, reason, fix string
-}
-
-func (r *refusal) Error() string { return r.reason }
-
-func (f *flow) refuse(why *refusal) {
+func (f *flow) refuse(why *judge.Refusal) {
 	f.mu.Lock()
 	event := f.connect
-	f.silent, f.reason = true, why.reason
+	f.silent, f.reason = true, why.Reason
 	f.mu.Unlock()
-	event.Verdict, event.Rule, event.Reason, event.Fix = audit.Deny, why.rule, why.reason, why.fix
-	if why.host != "" {
-		event.Host = why.host
+	event.Verdict = audit.Deny
+	judge.Cite(&event, why.Ruling)
+	if why.Host != "" {
+		event.Host = why.Host
 	}
-	if why.port != 0 {
-		event.Port = why.port
+	if why.Port != 0 {
+		event.Port = why.Port
 	}
 	f.relay.opts.Recorder.Record(event)
 }

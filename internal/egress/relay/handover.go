@@ -51,7 +51,7 @@ func (s *stream) handOver(h *handover) {
 	}
 	// The connection made in advance serves the first request, if it is untouched.
 	var spare atomic.Pointer[end]
-	if s.up.Load() == 0 && s.down.Load() == 0 && h.verdict.Name == s.verdict.Name {
+	if s.up.Load() == 0 && s.down.Load() == 0 && h.verdict.Name == s.judged.Verdict().Name {
 		spare.Store(s.outside)
 	} else {
 		s.outside.reset()
@@ -77,7 +77,7 @@ func (s *stream) handOver(h *handover) {
 		Host:   h.host, Dst: s.dst, TLS: h.tls, Dial: dial, Afford: s.afford, Sent: s.markSent, Unanswered: s.noteUnanswered,
 	})
 	if err != nil {
-		s.refuse(&refusal{reason: err.Error()})
+		s.refuse(judge.Because(err.Error()))
 	}
 	if unused := spare.Swap(nil); unused != nil {
 		unused.tcp.Close()

@@ -12,7 +12,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
@@ -96,11 +95,6 @@ func (p *Proxy) carries(host string) bool {
 	}
 	via, err := p.choose(&url.URL{Scheme: "https", Host: net.JoinHostPort(host, "443")})
 	return via != nil || err != nil
-}
-
-// carriesAddr reports whether a flow to addr, known by name if that is set, goes through the proxy.
-func (p *Proxy) carriesAddr(name policy.Name, addr netip.Addr) bool {
-	return p != nil && p.carries(addr.String()) && (name == "" || p.Handles(name))
 }
 
 // connect opens a tunnel to host:port.

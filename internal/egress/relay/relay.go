@@ -1,11 +1,11 @@
 // Package relay carries the flows that the firewall admitted to ordinary host
-// sockets. It asks the gate about each flow before any byte moves, checks the
+// sockets. It asks the judge about each flow before any byte moves, checks the
 // names that the client presents (promise 4), and otherwise stays out of the
 // way (promise 7).
 //
 //	hold.go    keeps a connect waiting for the far side's answer; busy.go says when not to
 //	tcp.go     accepts a flow, and publishes ports
-//	judge.go   decides on the flow and each name on it; recheck.go again after a reload
+//	ask.go     has the flow and each name on it judged, and again after a reload
 //	dial.go    reaches the far side, through proxy.go if there is a proxy
 //	stream.go  runs a flow's two pumps (pump.go), and ends it
 //	udp.go     does all that for datagrams, with udpflow.go
@@ -40,7 +40,7 @@ const (
 
 // Options configures a Relay.
 type Options struct {
-	Gate      *judge.Gate
+	Judge     *judge.Judge
 	Recorder  *audit.Recorder
 	MaxUpload int64       // 0: no budget
 	Proxy     *Proxy      // nil: connect directly
@@ -52,6 +52,7 @@ type Options struct {
 // A Relay serves the flows of one run.
 type Relay struct {
 	opts    Options
+	means   judge.Means
 	buffers *pool[buffer]
 	pipes   *pool[pipe]
 	busy    *busyDestinations
@@ -83,8 +84,16 @@ func New(opts Options) *Relay {
 		pairs := max(int(files.Cur)-reservedFiles, int(files.Cur)/2) / 2
 		tcp, udp = pairs*maxTCPFlows/(maxTCPFlows+maxUDPFlows), pairs*maxUDPFlows/(maxTCPFlows+maxUDPFlows)
 	}
+	var means judge.Means
+	if opts.Proxy != nil {
+		means.Proxied = opts.Proxy.carries
+	}
+	if opts.Intercept != nil {
+		means.HasSecret = opts.Intercept.HasSecret
+	}
 	return &Relay{
 		opts:    opts,
+		means:   means,
 		buffers: newBufferPool(),
 		pipes:   newPipePool(),
 		busy:    newBusyDestinations(opts.SkipHold),

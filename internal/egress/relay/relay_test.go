@@ -12,6 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/miekg/dns"
+
+	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/internal/testing/lab"
@@ -21,7 +24,7 @@ import (
 func TestMain(m *testing.M) { lab.Main(m) }
 
 // rig is a Relay without a sandbox. Its listeners sit on stand-in addresses on
-// the lab host's loopback, and the gate maps those to the far side.
+// the lab host's loopback, and the judge maps those to the far side.
 type rig struct {
 	*Relay
 	t *testing.T
@@ -33,8 +36,8 @@ type rig struct {
 
 type noFirewall struct{}
 
-func (noFirewall) Admit([]judge.Entry) error                  { return nil }
-func (noFirewall) Replace([]policy.Span, []judge.Entry) error { return nil }
+func (noFirewall) Admit([]firewall.Entry) error                  { return nil }
+func (noFirewall) Replace([]policy.Span, []firewall.Entry) error { return nil }
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -59,7 +62,7 @@ func compile(rules string) *policy.Policy {
 func newRig(t *testing.T, rules string, opts Options) *rig {
 	lab.Admin(t, "ip", "route", "replace", "local", policy.StandIns().String(), "dev", "lo")
 	r := &rig{t: t}
-	opts.Gate = judge.New(compile(rules), noFirewall{})
+	opts.Judge = judge.New(compile(rules), noFirewall{})
 	opts.Recorder = must(audit.New(audit.Options{
 		Observe: func(e audit.Event) { r.mu.Lock(); r.events = append(r.events, e); r.mu.Unlock() },
 		Notify:  func(line string) { r.mu.Lock(); r.notices = append(r.notices, line); r.mu.Unlock() },
@@ -81,13 +84,14 @@ func (r *rig) close() {
 	}
 }
 
-// resolve has the gate answer name with the far addresses, and returns where its port is reached.
+// resolve has the judge answer name with the far addresses, and returns where its port is reached.
 func (r *rig) resolve(name string, port uint16, far ...string) netip.AddrPort {
-	answer := judge.Answer{Name: policy.Name(name), StandIn: true}
+	lookup := r.opts.Judge.Lookup(policy.Name(name), dns.TypeA, func(name policy.Name) []policy.Name { return []policy.Name{name} })
+	answer := lookup.ProxyAnswer()
 	for _, addr := range far {
-		answer.Addrs = append(answer.Addrs, netip.MustParseAddr(addr))
+		answer.Add([]netip.Addr{netip.MustParseAddr(addr)}, nil)
 	}
-	addrs, decision, err := r.opts.Gate.Admit(answer)
+	addrs, decision, err := r.opts.Judge.Admit(answer)
 	if err != nil || !decision.Allow {
 		r.t.Fatalf("admit %s: %+v, %v", name, decision, err)
 	}

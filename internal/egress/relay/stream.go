@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/egress/judge"
 	"github.com/egressbox/egressbox/internal/egress/namecheck"
 )
 
@@ -64,7 +65,7 @@ func (s *stream) run() {
 	}()
 	up := pump{flow: s.flow, src: s.inside, dst: s.outside, up: true}
 	err := up.run()
-	var refused *refusal
+	var refused *judge.Refusal
 	var wanted *handover
 	switch {
 	case errors.As(err, &refused):
@@ -99,7 +100,7 @@ func (s *stream) passOn(p *pump, err error) {
 		s.noteLoss(false)
 		s.outlast(p.src)
 	case err != nil || !s.broken.Load() && p.src.lostReset():
-		if why := (*refusal)(nil); errors.As(err, &why) {
+		if why, refused := errors.AsType[*judge.Refusal](err); refused {
 			s.refuse(why)
 		}
 		s.resetAfterFlush(p.dst)
@@ -173,7 +174,7 @@ func (s *stream) detach(deadline time.Time) {
 
 // explain answers a refused HTTP request with a 403, unless that would be taken
 // for the response to an earlier request.
-func (s *stream) explain(why *refusal) {
+func (s *stream) explain(why *judge.Refusal) {
 	if s.check.Protocol() != namecheck.HTTP {
 		return
 	}
@@ -187,9 +188,9 @@ func (s *stream) explain(why *refusal) {
 	if !s.check.Answered() || errors.Is(s.downErr, errWrite) {
 		return
 	}
-	body := "egressbox: blocked: " + why.reason
-	if why.fix != "" {
-		body += "; to allow it, add " + why.fix
+	body := "egressbox: blocked: " + why.Reason
+	if why.Fix != "" {
+		body += "; to allow it, add " + why.Fix
 	}
 	body = audit.Escape(body) + "\n"
 	client := s.inside.tcp

@@ -238,7 +238,7 @@ func TestRecheck(t *testing.T) {
 			defer conn.Close()
 			send(conn, c.first)
 			expect(t, conn, c.first)
-			if err := r.opts.Gate.Reload(compile(c.after)); err != nil {
+			if err := r.opts.Judge.Reload(compile(c.after)); err != nil {
 				t.Fatal(err)
 			}
 			if r.Recheck(); c.cut {

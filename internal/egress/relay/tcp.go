@@ -113,7 +113,7 @@ func (f *flow) connectOut(held bool) (*end, error) {
 	if f.check == nil {
 		f.announce()
 	}
-	far, err := f.dial(f.ctx, f.verdict)
+	far, err := f.dial(f.ctx, f.judged.Verdict())
 	if err == nil {
 		f.relay.answered(f.destination())
 		f.relay.busy.accepted(f.dst)

@@ -49,7 +49,7 @@ func (u *udpFlow) open() error {
 	if err := u.clear(); err != nil {
 		return err
 	}
-	outside, err := dialUDP(u.verdict.Dial, u.dst.Port())
+	outside, err := dialUDP(u.judged.Verdict().Dial, u.dst.Port())
 	var inside *net.UDPConn
 	if err == nil {
 		if inside, err = u.server.reply(u.route.dst, u.route.client); err != nil {
