@@ -17,14 +17,15 @@ import "github.com/egressbox/egressbox/internal/audit"
 //	Method     string        EventHTTP: the request's method
 //	Path       string        EventHTTP: the request's path
 //	Status     int           EventHTTP: the response's status
-//	Program    string        EventStart: the command's first word
+//	Program    string        EventStart, EventExec: the command's first word
 //	Limit      string        EventLimit: LimitTimeout, LimitMemory and so on
 //	BytesUp    int64         EventClose: what the command sent; EventLost: what did not arrive
 //	BytesDown  int64         EventClose: what the command received
 //	Count      int64         how many like events this one stands for; zero means one
-//	ExitCode   int           EventExit: the status with which the run ended
+//	ExitCode   int           EventExit, EventDone: the status with which the run or the command ended
 //	Routine    bool          a refusal that ordinary programs shrug off, such as a reverse lookup
 //	Detail     *EventDetail  what the audit log leaves out; often nil
+//	Process    int           EventExec, EventDone, a command's own timeout: its Process.Number
 //
 // The command chooses Host, Method and Path, and Reason and Fix may quote them.
 // They are raw here, unlike in the audit log: escape them before you print them.
@@ -51,7 +52,7 @@ type Stats = audit.Stats
 // The kinds of event, in the field Event. Each is the word in the audit log.
 // Later versions may add kinds.
 const (
-	EventStart   = audit.Start   // "start": the command is about to start
+	EventStart   = audit.Start   // "start": the session, or a Sandbox's command, is about to start
 	EventDNS     = audit.DNS     // "dns": a name was looked up
 	EventConnect = audit.Connect // "connect": a flow was allowed or refused
 	EventClose   = audit.Close   // "close": an allowed flow has ended
@@ -60,6 +61,8 @@ const (
 	EventLimit   = audit.Limit   // "limit": a limit was hit
 	EventReload  = audit.Reload  // "reload": new rules were taken, or refused if Reason is set
 	EventExit    = audit.Exit    // "exit": the run has ended
+	EventExec    = audit.Exec    // "exec": a command of a session is about to start
+	EventDone    = audit.Done    // "done": that command has ended
 )
 
 // The values of an Event's Verdict.

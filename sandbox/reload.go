@@ -11,26 +11,25 @@ import (
 
 // Reload swaps the network rules for those of cfg at one instant, and cuts the
 // flows that they do not allow. After an error the old rules still hold.
-func (s *Sandbox) Reload(cfg *policy.Config) error {
+func (s *Session) Reload(cfg *policy.Config) error {
 	err := s.checkReload(cfg)
 	if err == nil {
 		err = s.network.Reload(cfg)
 	}
-	if err != nil {
-		s.ReloadFailed(err)
-		return err
+	s.recordReload(err)
+	return err
+}
+
+// recordReload logs a reload that was taken, or else why it was not.
+func (s *Session) recordReload(failure error) {
+	event := Event{Event: audit.Reload}
+	if failure != nil {
+		event.Reason = failure.Error()
 	}
-	s.recorder.Record(Event{Event: audit.Reload})
-	return nil
+	s.recorder.Record(event)
 }
 
-// ReloadFailed puts in the audit log a reload that did not get as far as Reload,
-// such as one of a file that could not be read.
-func (s *Sandbox) ReloadFailed(cause error) {
-	s.recorder.Record(Event{Event: audit.Reload, Reason: cause.Error()})
-}
-
-func (s *Sandbox) checkReload(cfg *policy.Config) error {
+func (s *Session) checkReload(cfg *policy.Config) error {
 	for _, name := range slices.Concat(s.config.Sources, cfg.Sources) {
 		path, err := s.grants.Source(name)
 		if err != nil {

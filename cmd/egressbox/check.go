@@ -10,10 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/egressbox/egressbox/exec"
 	"github.com/egressbox/egressbox/internal/egress"
 	"github.com/egressbox/egressbox/internal/egress/relay"
 	"github.com/egressbox/egressbox/internal/host/grants"
+	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/native"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -150,7 +151,7 @@ func (r *checkReport) addMounts(cfg *policy.Config) error {
 		path := filepath.Join(pattern.Base.Real, filepath.Join(pattern.Parts...))
 		r.Mounts = append(r.Mounts, mountReport{"hide", path, path})
 	}
-	toolchains, err := exec.Preview(cfg, granted)
+	toolchains, err := runtime.Preview(native.Runtime{}, cfg, granted)
 	if err != nil {
 		return err
 	}

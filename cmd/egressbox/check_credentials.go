@@ -3,8 +3,10 @@ package main
 import (
 	"fmt"
 
-	"github.com/egressbox/egressbox/exec"
+	"github.com/egressbox/egressbox/internal/base"
+	"github.com/egressbox/egressbox/internal/egress/intercept"
 	"github.com/egressbox/egressbox/internal/host/grants"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -13,7 +15,13 @@ const maxCredentialsNamed = 20
 
 // credentialWarnings names the files that the command could read and that look like credentials.
 func credentialWarnings(cfg *policy.Config, granted *grants.Set) (warnings []string, err error) {
-	files, complete, err := exec.VisibleCredentials(cfg, granted)
+	request := base.Request{Config: cfg, Grants: granted}
+	for _, name := range intercept.SecretFiles(cfg) {
+		if path, err := hostfs.Resolve(name); err == nil {
+			request.Secret = append(request.Secret, path.Real)
+		}
+	}
+	files, complete, err := base.Host{}.VisibleCredentials(request)
 	if err != nil {
 		return nil, err
 	}

@@ -99,7 +99,7 @@ func files() []mutation {
 		{"hidden: links stay", "e2e TestLeftoversUnhideNothingAndStopNoRun/a_removed_link", replace(layout+"dotenv.go", "p.fixLinks(links)", "")},
 		{"hidden: an index entry proves nothing", "e2e TestCommittedEnvFileIsNoSecret/sha1", replace(layout+"dotenv.go", "id == entry.ID", `id != ""`)},
 		{"hidden: git commits no stand-in", "e2e TestHiddenFileStaysOutOfGitWhereverTheRepositoryIs/nested", replace(layout+"hide.go", "p.instructGit()", "")},
-		{"hidden: commits are checked", "e2e TestCommitsThatLeaveNoTraceInTheIndexAreTold", never("exec/hidden.go", `warning != ""`)},
+		{"hidden: commits are checked", "e2e TestCommitsThatLeaveNoTraceInTheIndexAreTold", never("internal/base/hidden.go", `warning != ""`)},
 		{"hidden: locks hold beside one", "e2e TestLocksHoldBesideAHiddenFile/user", replace(layout+"layout.go", "p.bindFilesBesideHidden()", "")},
 		{"git: worktrees out of sight", "e2e TestWorktreesOutOfSightSurvivePruning", replace(layout+"hide.go", "p.keepWorktrees()", "")},
 		{"mounts: git's hooks", "e2e TestGitHooksAndConfigStayReadOnly/user", replace(layout+"git.go", `"hooks", `, "")},
@@ -112,28 +112,30 @@ func files() []mutation {
 	}
 }
 
-func noLandlock() []edit { return never("internal/runtime/native/pid1/command.go", "p.ruleset != nil") }
+func noLandlock() []edit {
+	return replace("internal/runtime/native/pid1/main.go", "landlock.RestrictThread(s.Plan)", "func(any) error { return nil }(landlock.Usable)")
+}
 
 // These tests bound their own use of memory and processes, and make refused calls with bad arguments.
 func process() []mutation {
-	const command, limits = "internal/runtime/native/pid1/command.go", "internal/runtime/limits/"
+	const command, limits = "internal/runtime/native/pid1/confine.go", "internal/runtime/limits/"
 	// skip turns one call of the forked child into a harmless one.
 	skip := func(call string) []edit { return replace(command, call, "unix.SYS_GETPID") }
 	return []mutation{
 		{"environment", "e2e TestEnvironmentIsNotInherited", replace("internal/base/layout/env.go", "slices.Concat(inherited, ", "slices.Concat(os.Environ(), inherited, ")},
-		{"descriptors", "e2e TestOnlyTheStandardDescriptorsPass/user", skip("unix.SYS_CLOSE_RANGE")},
+		{"descriptors", "e2e TestOnlyTheStandardDescriptorsPass/user", replace(command, "script.CloseOtherFiles()", "")},
 		{"streams: input that was read twice", "e2e TestInputThatIsReadTwiceIsAnError",
 			replace("internal/runtime/stdio/input.go", "cmp.Or(in.copy(), errShared)", "cmp.Or(in.copy())")},
 		{"streams: input that ended in a reset", "e2e TestInputThatEndsInAResetIsAnError",
 			replace("internal/runtime/stdio/input.go", "errors.Is(err, unix.ENOTCONN)", "errors.Is(err, err)")},
-		{"streams: dropped output", "e2e TestDroppedOutputIsNoSuccess", never("exec/run.go", "exit.Abandoned && exit.Code == 0")},
+		{"streams: dropped output", "e2e TestDroppedOutputIsNoSuccess", never("internal/runtime/job.go", "exit.Abandoned && exit.Code == 0")},
 		{"signals: a key that the command read signals nobody outside", "e2e TestTypedInterruptStopsTheCallingScript",
 			replace("internal/runtime/stdio/console.go", " && c.commandTakesSignalKeys()", "")},
-		{"ids: root's command is nobody", "e2e TestNeverRoot/root", replace("exec/identity.go", "const nobody = 65534", "const nobody = 0")},
+		{"ids: root's command is nobody", "e2e TestNeverRoot/root", replace("internal/runtime/identity.go", "const nobody = 65534", "const nobody = 0")},
 		{"ids: sudo acts as the invoker", "e2e TestNeverRoot/sudo", replace("internal/host/privilege/privilege.go", `name == "0"`, `name != "0"`)},
 		{"capabilities", "e2e TestNeverRoot/user", skip("unix.SYS_PRCTL, unix.PR_CAPBSET_DROP")},
-		{"seccomp: the default filter", "e2e TestSeccompDefault/user", replace(command, "addFilter(s, p.Filter)", "")},
-		{"seccomp: the operator's profile", "e2e/stress TestEachSetUpStepFailsClosed/relay", replace("exec/prepare.go", "setup.Profile, setup.Pass, err =", "_, setup.Pass, err =")},
+		{"seccomp: the default filter", "e2e TestSeccompDefault/user", replace(command, "addFilter(script, s.Filter)", "")},
+		{"seccomp: the operator's profile", "e2e/stress TestEachSetUpStepFailsClosed/relay", replace("internal/runtime/native/native.go", "message.Profile, message.Pass, err =", "_, message.Pass, err =")},
 		{"set-up: a failed step ends the child", "e2e/stress TestEachSetUpStepFailsClosed/relay",
 			replace("internal/runtime/native/fork/fork.go", "c.args[5]); errno != 0 {", "c.args[5]); errno != 0 && false {")},
 		{"limits: tasks", "e2e TestLimitPIDs/watchdog/user", replace(limits+"rlimit.go", "add(unix.RLIMIT_NPROC, uint64(l.PIDs))", "")},

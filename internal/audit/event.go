@@ -20,6 +20,8 @@ const (
 	Limit   = "limit"
 	Reload  = "reload"
 	Exit    = "exit"
+	Exec    = "exec"
+	Done    = "done"
 )
 
 // The verdicts.
@@ -49,7 +51,7 @@ type Event struct {
 	Path   string
 	Status int
 
-	Program string // Start: the command without its arguments, which may hold secrets
+	Program string // Start, Exec: the command without its arguments, which may hold secrets
 	Limit   string // the limit's flag, without dashes
 
 	BytesUp   int64
@@ -60,6 +62,8 @@ type Event struct {
 	Routine bool // a refusal that ordinary programs provoke and shrug off: logged, but not shown or listed as blocked
 
 	Detail *Detail // never logged
+
+	Process int // Exec, Done and a timeout: the number of a session's command
 }
 
 // Detail is what learning a policy needs to know beyond the log's fields.
@@ -125,6 +129,7 @@ func (e *Event) appendFields(fields []field) []field {
 	}
 	text("event", e.Event, maxWord)
 	text("verdict", e.Verdict, maxWord)
+	number("process", int64(e.Process), false)
 	text("program", e.Program, maxName)
 	text("host", e.Host, maxName)
 	if e.Addr.IsValid() {
@@ -142,6 +147,6 @@ func (e *Event) appendFields(fields []field) []field {
 	number("bytes_up", e.BytesUp, e.Event == Close)
 	number("bytes_down", e.BytesDown, e.Event == Close)
 	number("count", e.Count, false)
-	number("exit_code", int64(e.ExitCode), e.Event == Exit)
+	number("exit_code", int64(e.ExitCode), e.Event == Exit || e.Event == Done)
 	return fields
 }

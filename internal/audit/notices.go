@@ -134,6 +134,9 @@ func (n *notices) limit(e *Event) {
 	if e.Limit == "" {
 		key += text
 	}
+	if e.Process != 0 {
+		key += fmt.Sprint(" of ", e.Process)
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if _, said := n.said[key]; !said && text != "" {

@@ -32,3 +32,11 @@ func (e *Error) Unwrap() error {
 	}
 	return e.Errno
 }
+
+// OrNil returns e as an error. A nil *Error would otherwise make an error that is not nil.
+func (e *Error) OrNil() error {
+	if e == nil {
+		return nil
+	}
+	return e
+}

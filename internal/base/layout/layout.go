@@ -56,6 +56,8 @@ type Layout struct {
 	Entries []plan.Entry
 	Workdir string
 	Env     []string
+	// HostPaths are the host's files and directories that the root shows, covers, pins or starts in.
+	HostPaths []string
 	// Toolchains are the host paths shown for programs, which no flag names.
 	Toolchains []string
 	// Notices are for the user now, and Hints if the command fails.
@@ -239,8 +241,24 @@ func (p *planner) finish() (Layout, error) {
 			return Layout{}, fmt.Errorf("cannot put %s in the sandbox: it would have to be created in %s on the host; create it there, or choose another place", dest, above.Source)
 		}
 		p.Entries = append(p.Entries, *entry)
+		p.noteHostPaths(entry, above)
+	}
+	if p.hostDir != "" {
+		p.HostPaths = append(p.HostPaths, p.hostDir)
 	}
 	return p.Layout, nil
+}
+
+func (p *planner) noteHostPaths(entry, above *plan.Entry) {
+	if entry.Exists {
+		p.HostPaths = append(p.HostPaths, rebase(entry.Dest, above.Dest, above.Source))
+	}
+	if entry.Kind.FromHost() {
+		p.HostPaths = append(p.HostPaths, entry.Source)
+	}
+	for _, pinned := range entry.Pins {
+		p.HostPaths = append(p.HostPaths, filepath.Join(entry.Source, pinned))
+	}
 }
 
 func (p *planner) hasMountPoint(entry, above *plan.Entry) bool {

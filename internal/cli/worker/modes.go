@@ -1,15 +1,18 @@
 package worker
 
 import (
+	"cmp"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/internal/egress/intercept"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 	"github.com/egressbox/egressbox/policy"
 )
@@ -18,8 +21,26 @@ import (
 // After a task's "chmod 0 .", no later task could run, not even one that would undo it.
 type ownerModes map[string]fs.FileMode
 
-// noteModes looks at each directory that a task can change on the way to one of paths.
-func noteModes(cfg *policy.Config, paths []string) ownerModes {
+// neededPaths returns the host paths that a sandbox for cfg must be able to reach.
+func neededPaths(cfg *policy.Config) []string {
+	binary, _ := os.Executable() // if this fails, so does the sandbox's own look
+	workdir := cmp.Or(cfg.Workdir, cfg.Scratch, ".")
+	paths := slices.Concat([]string{".", workdir + "/.git", cfg.Audit, cfg.Seccomp, binary},
+		cfg.Hide, cfg.Overlay, cfg.Sources, intercept.SecretFiles(cfg))
+	inside, _ := filepath.Abs(workdir) // likewise
+	for _, grant := range slices.Concat(cfg.RO, cfg.Live, cfg.RW, []policy.Grant{{Path: cfg.Scratch, Dest: cfg.ScratchDest}}) {
+		if grant.Path != "" {
+			paths = append(paths, grant.Path+"/.git/worktrees")
+		}
+		if dest, _ := filepath.Abs(grant.Dest); grant.Dest != "" && hostfs.Within(inside, dest) {
+			paths = append(paths, grant.Path+strings.TrimPrefix(inside, dest)+"/.git")
+		}
+	}
+	return paths
+}
+
+// noteModes looks at each directory that a task can change on the way to a needed path.
+func noteModes(cfg *policy.Config) ownerModes {
 	var writable []string
 	for _, grant := range append([]policy.Grant{{Path: cfg.Scratch}}, cfg.RW...) {
 		if path, err := hostfs.Resolve(grant.Path); err == nil && grant.Path != "" {
@@ -27,7 +48,7 @@ func noteModes(cfg *policy.Config, paths []string) ownerModes {
 		}
 	}
 	modes := ownerModes{}
-	for _, name := range paths {
+	for _, name := range neededPaths(cfg) {
 		path, _ := hostfs.Resolve(name) // what is missing has directories above it all the same
 		for dir := path.Real; dir != "/"; dir = filepath.Dir(dir) {
 			if !slices.ContainsFunc(writable, func(root string) bool { return hostfs.Within(dir, root) }) {

@@ -60,16 +60,13 @@ func (w *Worker) command(t task) sandbox.Command {
 type slot struct {
 	sandbox        *sandbox.Sandbox
 	stdout, stderr *output
-	paths          []string
-	identities     []identity // of paths, as they were all the while that the sandbox was made
 	modes          ownerModes
 	lastNotice     atomic.Value
 }
 
 // prepare makes a slot. With directScratch, no symlink may lead to the scratch directory.
 func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) {
-	s := &slot{paths: watched(cfg)}
-	before := identify(s.paths)
+	s := &slot{}
 	var err error
 	if s.stdout, err = newOutput(); err == nil {
 		s.stderr, err = newOutput()
@@ -90,11 +87,7 @@ func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) 
 		s.close()
 		return nil, err
 	}
-	s.modes = noteModes(cfg, s.paths)
-	// A client that has just had its reply may have changed a path meanwhile. The slot is then stale already.
-	if slices.Equal(before, identify(s.paths)) && !hidesByPattern(cfg) {
-		s.identities = before
-	}
+	s.modes = noteModes(cfg)
 	return s, nil
 }
 

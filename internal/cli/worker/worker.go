@@ -95,7 +95,7 @@ func (w *Worker) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 			return fmt.Errorf("read a request: %w", err)
 		}
 
-		if err == nil && (spare == nil || spare.stale()) {
+		if err == nil && (spare == nil || spare.sandbox.Stale()) {
 			spare.close()
 			spare, err = w.prepare(&w.cfg, false)
 		}
@@ -112,10 +112,7 @@ func (w *Worker) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 		// it left them, and can publish the same ports. A failure is met again by the next request.
 		if used && client.ctx.Err() == nil {
 			spare.close()
-			spare = nil
-			if !hidesByPattern(&w.cfg) {
-				spare, _ = w.prepare(&w.cfg, false)
-			}
+			spare, _ = w.prepare(&w.cfg, false)
 		}
 	}
 }

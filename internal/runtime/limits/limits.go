@@ -146,10 +146,8 @@ func (e *Enforcer) limitMemory() (err error) {
 // write "0". They stay the Enforcer's.
 func (e *Enforcer) JoinFiles() []*os.File { return e.groups.JoinFiles() }
 
-// Hits returns the limits that were hit, the one that ended the run first. Call it after
-// the command has ended and before Close. It ends the watch.
+// Hits returns the limits that were hit so far, the one that ends the run first. Call it before Close.
 func (e *Enforcer) Hits() []Hit {
-	e.stopWatching()
 	var hits []Hit
 	if hit := e.finalHit(); hit != nil {
 		hits = append(hits, *hit)
@@ -195,7 +193,7 @@ func (e *Enforcer) cpuTimeHit() *Hit {
 
 // Close ends the watch and removes the run's cgroups. The command's tree must be dead.
 func (e *Enforcer) Close() error {
-	e.stopWatching()
+	e.StopWatching()
 	return privilege.AsRoot(e.groups.Remove)
 }
 

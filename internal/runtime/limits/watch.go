@@ -24,7 +24,7 @@ const (
 type check func() (*Hit, time.Duration, error)
 
 // Watch starts watching the limits that the kernel does not end a run for by itself. The
-// caller kills the tree when a Hit arrives, and keeps the files open until Hits or Close.
+// caller kills the tree when a Hit arrives, and keeps the files open until StopWatching or Close.
 //
 // proc is the sandbox's procfs, where PID 1 is init. stores hold memory outside any
 // process: a directory of each writable tmpfs, and /proc/sysvipc/shm as opened inside.
@@ -114,7 +114,8 @@ func (e *Enforcer) memoryCheck(proc procfs, stores []*os.File) check {
 	}
 }
 
-func (e *Enforcer) stopWatching() {
+// StopWatching ends the watch. It may be called more than once.
+func (e *Enforcer) StopWatching() {
 	e.stopOnce.Do(func() {
 		close(e.stop)
 		if e.oomEvents != nil {

@@ -76,11 +76,11 @@ func (c *Console) Refresh() {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.finished {
+	if c.finished || c.master == nil {
 		return
 	}
 	if size, err := unix.IoctlGetWinsize(c.fd(), unix.TIOCGWINSZ); err == nil {
-		_ = unix.IoctlSetWinsize(int(c.master.Fd()), unix.TIOCSWINSZ, size)
+		_ = control(c.master, func(fd int) error { return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, size) })
 	}
 	mode, err := unix.IoctlGetTermios(c.fd(), unix.TCGETS)
 	if err != nil || !c.interactive() || !c.foreground() {
@@ -182,12 +182,11 @@ func (c *Console) noteSignalKeys(keys []byte, mode *unix.Termios) {
 }
 
 func (c *Console) commandTakesSignalKeys() (takes bool) {
-	if raw, err := c.master.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			mode, err := unix.IoctlGetTermios(int(fd), unix.TCGETS)
-			takes = err == nil && mode.Lflag&unix.ISIG != 0
-		})
-	}
+	_ = control(c.master, func(fd int) error {
+		mode, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+		takes = err == nil && mode.Lflag&unix.ISIG != 0
+		return err
+	})
 	return takes
 }
 
@@ -245,7 +244,8 @@ func (c *Console) Suspend(job bool) {
 	const byDefault, ignore = 0, 1
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	defer swap(swap([4]uint64{ignore}))
+	original := swap([4]uint64{ignore})
+	defer swap(original)
 	if job {
 		_ = unix.Kill(0, unix.SIGTSTP)
 	}

@@ -28,52 +28,99 @@ type output struct {
 	from, to int
 	// watched is to, if poll tells when its reader has left.
 	watched int
+	// stop becomes readable when the command has ended. A process that it left running may
+	// still hold the pipe, so the copy then ends with the bytes that are owed: those in the pipe.
+	stop    int
+	stopped bool
+	owed    int
 }
 
-// drain passes output on until the command has closed its pipe, or the reader has left.
-func drain(from, to *os.File, mode fs.FileMode) error {
-	defer from.Close()
-	out := output{from: int(from.Fd()), to: int(to.Fd()), watched: none}
+func newOutput(from, to *os.File, mode fs.FileMode, stop int) *output {
+	out := &output{from: int(from.Fd()), to: int(to.Fd()), watched: none, stop: stop}
 	if mode.Type() == fs.ModeNamedPipe || isStreamSocket(out.to) {
 		out.watched = out.to
 	}
-	err := unix.SetNonblock(out.from, true)
-	switch {
-	case err != nil:
-	case isFile(mode):
-		err = out.copyToFile()
-	default:
-		err = out.copyPages()
+	return out
+}
+
+// drain passes output on until the command has closed its pipe or ended, or the reader has left.
+func (out *output) drain(mode fs.FileMode) error {
+	if isFile(mode) {
+		return out.copyToFile()
 	}
-	hungUp := mode&fs.ModeCharDevice != 0 && errors.Is(err, unix.EIO)
-	if errors.Is(err, io.EOF) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) || hungUp {
-		return nil
+	err := out.copyPages()
+	if hungUp := mode&fs.ModeCharDevice != 0 && errors.Is(err, unix.EIO); hungUp {
+		return io.EOF
 	}
 	return err
 }
 
-// awaitOutput returns EPIPE once the reader has left, so that the command's very next write fails.
-func (out output) awaitOutput() error {
-	fds := []unix.PollFd{on(out.from, unix.POLLIN), on(out.watched, 0)}
-	await(fds, forever)
-	if fds[1].Revents != 0 {
-		return unix.EPIPE
+// unlessReaderLeft drops the errors in which a copy ends without any fault.
+func unlessReaderLeft(err error) error {
+	for _, usual := range []error{io.EOF, io.ErrClosedPipe, unix.EPIPE, unix.ECONNRESET} {
+		if errors.Is(err, usual) {
+			return nil
+		}
 	}
-	return nil
+	return err
+}
+
+// await waits for output, and reports false if no more is to be copied. It returns EPIPE
+// once the reader has left, so that the command's very next write fails.
+func (out *output) await(patience time.Duration) (more bool, err error) {
+	fds := []unix.PollFd{on(out.from, unix.POLLIN), on(out.watched, 0), on(out.stop, unix.POLLIN)}
+	await(fds, patience)
+	if fds[1].Revents != 0 {
+		return false, unix.EPIPE
+	}
+	if fds[2].Revents == 0 || fds[0].Revents&unix.POLLHUP != 0 {
+		return true, nil // with no writer left, the copy goes on to the pipe's end
+	}
+	if !out.stopped {
+		out.stopped, out.owed = true, unread(out.from)
+	}
+	return out.owed > 0 && unread(out.from) > 0, nil
+}
+
+// copyToWriter is for a writer in this process.
+func (out *output) copyToWriter(to io.Writer) error {
+	if err := unix.SetNonblock(out.from, true); err != nil {
+		return err
+	}
+	buffer := make([]byte, bufferSize)
+	for {
+		if more, err := out.await(forever); !more {
+			return err
+		}
+		n, err := unix.Read(out.from, buffer)
+		switch {
+		case again(err):
+			continue
+		case err != nil:
+			return err
+		case n == 0:
+			return io.EOF
+		}
+		out.owed -= n
+		if _, err := to.Write(buffer[:n]); err != nil {
+			return err
+		}
+	}
 }
 
 // copyPages is for a pipe, a socket or a device. A pipe keeps its bytes in pages,
 // and never spreads a write of up to PIPE_BUF bytes over two. So such a write
 // stays whole if ours end where a page did.
-func (out output) copyPages() error {
+func (out *output) copyPages() error {
 	pages := pageReader{pipe: out.from, size: os.Getpagesize()}
 	defer pages.close()
 	for {
-		if err := out.awaitOutput(); err != nil {
+		if more, err := out.await(forever); !more {
 			return err
 		}
 		pieces, err := pages.read()
 		for _, piece := range pieces {
+			out.owed -= len(piece)
 			if err := writeAll(out.to, piece, none); err != nil {
 				return err
 			}
@@ -87,7 +134,7 @@ func (out output) copyPages() error {
 // copyToFile keeps writes of any length whole, as a file does. A read that empties
 // the pipe ends where a write did, unless the pipe was full and the writer had to
 // wait. In that case the rest is gathered first.
-func (out output) copyToFile() error {
+func (out *output) copyToFile() error {
 	var held []byte
 	var deadline time.Time
 	for {
@@ -95,7 +142,9 @@ func (out output) copyToFile() error {
 		if len(held) == 0 {
 			patience = forever
 		}
-		await([]unix.PollFd{on(out.from, unix.POLLIN)}, patience)
+		if more, _ := out.await(patience); !more { // a file has no reader that could leave
+			return writeAll(out.to, held, none)
+		}
 		if len(held) == 0 {
 			deadline = time.Now().Add(gatherTime)
 		}
@@ -103,6 +152,7 @@ func (out output) copyToFile() error {
 		held = slices.Grow(held, size)
 		n, err := unix.Read(out.from, held[len(held):][:size])
 		held = held[:len(held)+max(n, 0)]
+		out.owed -= max(n, 0)
 
 		whole := len(held)
 		// A write starts a new page if it does not fit in the last, so a full pipe may be half empty.

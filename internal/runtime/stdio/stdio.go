@@ -39,18 +39,33 @@ const (
 	exitGrace = 50 * time.Millisecond
 )
 
-// Streams are the three of one run.
+// An End is the command's end of one stream.
+type End struct {
+	Kind Kind
+	// Pipe is set for that kind. The runtime opens the others, inside the sandbox.
+	Pipe *os.File
+}
+
+// Streams are the three of one command.
 type Streams struct {
-	Kinds [3]Kind
-	// Ends holds the command's end for each Pipe. CloseEnds closes them.
-	Ends []*os.File
+	Ends [3]End
 	// Console is the caller's terminal, or nil if no stream is one.
 	Console *Console
 	// Closed, if set before Start, is told the number of each of the caller's pipes
 	// and sockets that the command is done with, while it runs on.
 	Closed func(stream int)
 
-	copiers []*copier
+	// Dropped, if set before Start, is called when a process that the command left
+	// running writes to the command's output after Finish. Such output goes nowhere.
+	Dropped func()
+
+	// tasks are the copies that Start begins. Each must end soon after its argument, stop, becomes readable.
+	tasks []func(stop int)
+	// stdout is the copier of standard output, if that is a file of the caller's and no terminal.
+	stdout *copier
+	// master is the supervisor's side of the command's terminal, and size is set if that is from NewTerminal.
+	master *os.File
+	size   *Size
 	// stop becomes readable when stopper is closed.
 	stop, stopper *os.File
 	owned         []*os.File
@@ -96,11 +111,10 @@ func (s *Streams) open(i int, caller *os.File, infos [3]fs.FileInfo) error {
 		return errors.New("is a directory; redirect it from a file")
 	case isDevice && device == unix.Mkdev(1, 3):
 		return nil
-	case i == 2 && s.Kinds[1] == Pipe && os.SameFile(infos[1], info):
+	case i == 2 && s.stdout != nil && os.SameFile(infos[1], info):
 		// One pipe keeps the order of what is written to both.
-		s.Kinds[i], s.Ends = Pipe, append(s.Ends, s.Ends[len(s.Ends)-1])
-		shared := s.copiers[len(s.copiers)-1]
-		shared.streams = append(shared.streams, i)
+		s.Ends[i] = s.Ends[1]
+		s.stdout.streams = append(s.stdout.streams, i)
 		return nil
 	}
 	file, err := Copy(caller)
@@ -113,34 +127,35 @@ func (s *Streams) open(i int, caller *os.File, infos [3]fs.FileInfo) error {
 		if s.Console == nil {
 			s.Console = &Console{device: device, typed: map[syscall.Signal]bool{}}
 		}
-		s.Kinds[i], s.Console.files[i] = Terminal, file
+		s.Ends[i].Kind, s.Console.files[i] = Terminal, file
 		return nil
 	}
 	reader, writer, err := pipe()
 	if err != nil {
 		return err
 	}
-	s.Kinds[i] = Pipe
+	c := &copier{streams: []int{i}, caller: file, mode: info.Mode()}
+	s.tasks = append(s.tasks, func(stop int) { s.pass(c, stop) })
 	if i == 0 {
-		s.Ends, s.owned = append(s.Ends, reader), append(s.owned, writer)
-		s.copiers = append(s.copiers, &copier{[]int{i}, writer, file, info.Mode()})
-		return unix.SetNonblock(int(writer.Fd()), true)
+		s.Ends[i], c.pipe = End{Pipe, reader}, writer
+	} else {
+		s.Ends[i], c.pipe = End{Pipe, writer}, reader
 	}
-	s.Ends, s.owned = append(s.Ends, writer), append(s.owned, reader)
-	s.copiers = append(s.copiers, &copier{[]int{i}, reader, file, info.Mode()})
-	return nil
+	if i == 1 {
+		s.stdout = c
+	}
+	s.owned = append(s.owned, c.pipe)
+	return unix.SetNonblock(int(c.pipe.Fd()), true)
 }
 
 // Copy duplicates a descriptor, leaving its blocking mode alone.
 func Copy(file *os.File) (*os.File, error) {
-	raw, err := file.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
 	var copied int
-	var copyErr error
-	err = raw.Control(func(fd uintptr) { copied, copyErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 3) })
-	if err := errors.Join(err, copyErr); err != nil {
+	err := control(file, func(fd int) (err error) {
+		copied, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return os.NewFile(uintptr(copied), file.Name()), nil
@@ -157,7 +172,7 @@ func pipe() (reader, writer *os.File, err error) {
 }
 
 // CloseEnds closes the supervisor's copies of the command's ends.
-func (s *Streams) CloseEnds() { initrpc.CloseAll(s.Ends) }
+func (s *Streams) CloseEnds() { initrpc.CloseFiles(s.Ends) }
 
 // Start begins to copy. master is the supervisor's side of the command's
 // terminal, if it has one.
@@ -166,17 +181,23 @@ func (s *Streams) Start(master *os.File) (err error) {
 		return err
 	}
 	stop := int(s.stop.Fd())
+	s.master = master
+	if s.size != nil {
+		if err := s.Resize(*s.size); err != nil {
+			return fmt.Errorf("set up the terminal: %w", err)
+		}
+	}
 	if s.Console != nil {
 		if err := s.Console.attach(master); err != nil {
 			return fmt.Errorf("set up the terminal: %w", err)
 		}
-		s.running.Go(func() { s.show(master) })
-		if s.Kinds[0] == Terminal {
+		s.running.Go(func() { s.show(s.Console.screen()) })
+		if s.Ends[0].Kind == Terminal {
 			s.running.Go(func() { s.Console.feed(stop) })
 		}
 	}
-	for _, c := range s.copiers {
-		s.running.Go(func() { s.pass(c, stop) })
+	for _, task := range s.tasks {
+		s.running.Go(func() { task(stop) })
 	}
 	return nil
 }
@@ -187,7 +208,8 @@ func (s *Streams) pass(c *copier, stop int) {
 	if c.streams[0] == unix.Stdin {
 		s.cutShort("input", feed(c.caller, c.mode, c.pipe, stop))
 	} else {
-		s.cutShort("output", drain(c.pipe, c.caller, c.mode))
+		out := newOutput(c.pipe, c.caller, c.mode, stop)
+		s.endOutput(c.pipe, out, out.drain(c.mode))
 	}
 	if c.mode&(fs.ModeNamedPipe|fs.ModeSocket) == 0 || await([]unix.PollFd{on(stop, unix.POLLIN)}, exitGrace) {
 		return
@@ -200,13 +222,26 @@ func (s *Streams) pass(c *copier, stop int) {
 	}
 }
 
-// show copies the command's terminal to the caller's. Either one ends in EIO.
-func (s *Streams) show(master *os.File) {
-	defer master.Close()
-	_, err := io.Copy(struct{ io.Writer }{s.Console.screen()}, struct{ io.Reader }{master})
-	if !errors.Is(err, unix.EIO) {
-		s.cutShort("output", err)
+// endOutput closes a pipe whose copy has ended with err.
+func (s *Streams) endOutput(pipe *os.File, out *output, err error) {
+	defer pipe.Close()
+	if err != nil || !out.stopped {
+		s.cutShort("output", unlessReaderLeft(err))
+		return
 	}
+	// A process that the command left running may hold the pipe. With no reader, it would die of SIGPIPE.
+	rest, err := interruptible(pipe)
+	if err != nil {
+		s.cutShort("output", err)
+		return
+	}
+	go func() {
+		defer rest.Close()
+		if n, _ := rest.Read(make([]byte, 1)); n > 0 && s.Dropped != nil {
+			s.Dropped()
+		}
+		_, _ = io.Copy(io.Discard, struct{ io.Reader }{rest})
+	}()
 }
 
 // cutShort keeps err, if there is one, for Finish.
@@ -218,10 +253,11 @@ func (s *Streams) cutShort(stream string, err error) {
 	}
 }
 
-// Finish, once the command's tree is dead, waits until its output is passed on
+// Finish, once the command has ended, waits until the output so far is passed on
 // or abandon is closed, and restores the terminal.
 func (s *Streams) Finish(abandon <-chan struct{}) (abandoned bool, err error) {
 	_ = s.stopper.Close()
+	s.stopShowing()
 	done := make(chan struct{})
 	go func() {
 		s.running.Wait()

@@ -28,7 +28,7 @@ func run(t *testing.T, stream int, caller *os.File, command func(end *os.File)) 
 	must(t, err)
 	defer s.Close()
 	must(t, s.Start(nil))
-	command(s.Ends[0])
+	command(s.Ends[stream].Pipe)
 	s.CloseEnds()
 	_, err = s.Finish(nil)
 	return err

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"runtime"
 	"syscall"
@@ -20,12 +21,31 @@ import (
 
 // A Script is the calls for one child. The first that fails ends it.
 type Script struct {
-	// Pass fills the last three arguments of the calls that report a failure and
-	// exit, for a filter that would refuse them otherwise.
-	Pass [3]uintptr
-
+	pass  [3]uintptr
 	calls []call
 	keep  []unsafe.Pointer
+	// The child waits on the pipe proceed, and writes the call that failed to the pipe reports.
+	proceed, reports [2]int
+}
+
+// New returns an empty script, which must be started. pass fills the last three arguments
+// of the calls that report a failure and exit, for a filter that would refuse them otherwise.
+func New(pass [3]uintptr) (*Script, error) {
+	s := &Script{pass: pass}
+	if err := unix.Pipe2(s.proceed[:], unix.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	if err := unix.Pipe2(s.reports[:], unix.O_CLOEXEC); err != nil {
+		closeAll(s.proceed[:]...)
+		return nil, err
+	}
+	return s, nil
+}
+
+func closeAll(fds ...int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd)
+	}
 }
 
 type call struct {
@@ -41,6 +61,29 @@ func (s *Script) Add(what string, number uintptr, args ...uintptr) {
 	s.calls = append(s.calls, c)
 }
 
+// AddPassed appends a call that has the pass after its own three arguments.
+func (s *Script) AddPassed(what string, number, a, b, c uintptr) {
+	s.Add(what, number, a, b, c, s.pass[0], s.pass[1], s.pass[2])
+}
+
+// CloseOtherFiles makes the child close every descriptor but the standard three and the script's
+// own two pipes. Those close at execve.
+func (s *Script) CloseOtherFiles() {
+	first := uintptr(3)
+	low, high := min(s.proceed[0], s.reports[1]), max(s.proceed[0], s.reports[1])
+	for _, kept := range []uintptr{uintptr(low), uintptr(high), math.MaxUint32} {
+		if first < kept {
+			s.Add("close other descriptors", unix.SYS_CLOSE_RANGE, first, kept-1)
+		}
+		first = kept + 1
+	}
+}
+
+// AwaitProceed makes the child wait until Child.Proceed is called.
+func (s *Script) AwaitProceed() {
+	s.Add("wait for init", unix.SYS_READ, uintptr(s.proceed[0]), Pointer(s, new(byte)), 1)
+}
+
 // Pointer returns p as an argument. Holding p puts its target on the heap,
 // where it neither moves nor is collected.
 func Pointer[T any](s *Script, p *T) uintptr {
@@ -48,40 +91,57 @@ func Pointer[T any](s *Script, p *T) uintptr {
 	return uintptr(unsafe.Pointer(p))
 }
 
-// A Child is a started script. The caller must reap it.
+// A Child is a started script. The caller must reap it, and Close it.
 type Child struct {
 	PID     int
 	script  *Script
 	reports *os.File
 }
 
-// Start forks with the given clone flags. The child begins with all signals blocked.
+// Start forks the calling thread, with the given clone flags. The process must have
+// removed the runtime's signal handlers, or a signal would make the child run one.
 func (s *Script) Start(flags uintptr) (*Child, error) {
-	var pipe [2]int
-	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
-		return nil, err
+	pid, errno := s.run(flags, uintptr(s.reports[1]), new([2]uint32))
+	closeAll(s.reports[1])
+	c := &Child{PID: int(pid), script: s, reports: os.NewFile(uintptr(s.reports[0]), "reports")}
+	if errno != 0 {
+		c.Close()
+		return nil, fmt.Errorf("fork: %w", errno)
 	}
-	defer unix.Close(pipe[1])
-	reports := os.NewFile(uintptr(pipe[0]), "reports")
+	return c, nil
+}
 
+// Zombie forks a child that exits at once, for the sake of the namespaces that flags
+// create. It works in any process. The caller must reap the child.
+func Zombie(flags uintptr) (pid int, err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var all, before unix.Sigset_t
-	all.Val[0]--
+	all.Val[0] = math.MaxUint64 // every signal, so that the child runs no handler
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before)
-	pid, errno := s.run(flags, uintptr(pipe[1]), new([2]uint32))
+	child, errno := new(Script).run(flags, 0, nil)
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
 	if errno != 0 {
-		_ = reports.Close()
-		return nil, fmt.Errorf("fork: %w", errno)
+		return 0, fmt.Errorf("fork: %w", errno)
 	}
-	return &Child{PID: int(pid), script: s, reports: reports}, nil
+	return int(child), nil
+}
+
+// Proceed ends the child's wait. It succeeds even if the child has failed, since the parent keeps the pipe's read end too.
+func (c *Child) Proceed() error {
+	_, err := unix.Write(c.script.proceed[1], []byte{0})
+	return err
+}
+
+// Close releases the pipes. The child must have called execve or ended.
+func (c *Child) Close() {
+	closeAll(c.script.proceed[:]...)
+	_ = c.reports.Close()
 }
 
 // Result waits until the child has called execve or ended. A call that failed
 // is returned as an *os.SyscallError that bears its name.
 func (c *Child) Result() error {
-	defer c.reports.Close()
 	var report [2]uint32
 	if err := binary.Read(c.reports, binary.NativeEndian, report[:]); err != nil {
 		if errors.Is(err, io.EOF) {
@@ -106,11 +166,11 @@ func (s *Script) run(flags, reports uintptr, report *[2]uint32) (uintptr, syscal
 		c := &s.calls[i]
 		if _, _, errno = syscall.RawSyscall6(c.number, c.args[0], c.args[1], c.args[2], c.args[3], c.args[4], c.args[5]); errno != 0 {
 			report[0], report[1] = uint32(i), uint32(errno)
-			_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, reports, uintptr(unsafe.Pointer(report)), unsafe.Sizeof(*report), s.Pass[0], s.Pass[1], s.Pass[2])
+			_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, reports, uintptr(unsafe.Pointer(report)), unsafe.Sizeof(*report), s.pass[0], s.pass[1], s.pass[2])
 			break
 		}
 	}
 	for {
-		_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, 1, 0, 0, s.Pass[0], s.Pass[1], s.Pass[2])
+		_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, 1, 0, 0, s.pass[0], s.pass[1], s.pass[2])
 	}
 }

@@ -56,15 +56,12 @@ func Apply(mount int, to IDs) error {
 // newNamespace returns a user namespace in which a and b change places. Its one
 // process exits at once; a zombie's namespace can still be set up and opened.
 func newNamespace(a, b IDs) (*os.File, error) {
-	child, err := new(fork.Script).Start(unix.CLONE_NEWUSER)
+	pid, err := fork.Zombie(unix.CLONE_NEWUSER)
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		_ = child.Result()
-		_, _ = unix.Wait4(child.PID, nil, 0, nil)
-	}()
-	proc := fmt.Sprintf("/proc/%d/", child.PID)
+	defer func() { _, _ = unix.Wait4(pid, nil, 0, nil) }()
+	proc := fmt.Sprintf("/proc/%d/", pid)
 	write := func(file string, a, b int) error {
 		own, err := os.ReadFile("/proc/self/" + file)
 		if err != nil {

@@ -1,15 +1,13 @@
 // Package landlock repeats the mount plan as a Landlock ruleset, so that a flaw
 // in the mounts alone does not open the host's files.
 //
-// It makes the calls itself because the ruleset is enforced in a forked child,
-// where a library cannot run.
+// It makes the calls itself because only one thread is restricted, and libraries restrict them all.
 package landlock
 
 import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -25,8 +23,12 @@ const (
 		unix.LANDLOCK_ACCESS_FS_TRUNCATE | unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 )
 
-// socketsVersion is the first that can refuse a connection to a socket file.
-const socketsVersion = 9
+const (
+	// firstUsable is the first version that allows a rename between directories.
+	firstUsable = 2
+	// socketsVersion is the first that can refuse a connection to a socket file.
+	socketsVersion = 9
+)
 
 // handled returns what a kernel with this Landlock version can restrict.
 func handled(version uintptr) (attr unix.LandlockRulesetAttr) {
@@ -61,24 +63,30 @@ func GuardsSockets() (bool, error) {
 	return version >= socketsVersion, err
 }
 
-// Ruleset returns the ruleset for the root that was built from the plan and
-// entered, or nil if the kernel has no usable Landlock.
-func Ruleset(planned plan.Plan) (*os.File, error) {
+// Usable reports whether RestrictThread has an effect on this kernel.
+func Usable() bool {
+	version, _ := kernelVersion()
+	return version >= firstUsable
+}
+
+// RestrictThread confines the calling thread, and all that it forks, to the root that was built
+// from the plan and entered. It does nothing if the kernel has no usable Landlock.
+func RestrictThread(planned plan.Plan) error {
 	version, err := kernelVersion()
 	switch {
 	case err != nil:
-		return nil, err
+		return err
 	case planned.SocketsGuarded && version < socketsVersion:
-		return nil, errors.New("the root was planned for a Landlock that guards sockets, and init cannot use it")
-	case version < 2: // version 1 forbids every rename between directories
-		return nil, nil
+		return errors.New("the root was planned for a Landlock that guards sockets, and init cannot use it")
+	case version < firstUsable:
+		return nil
 	}
 	attr := handled(version)
 	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
 	if errno != 0 {
-		return nil, fmt.Errorf("create Landlock ruleset: %w", errno)
+		return fmt.Errorf("create Landlock ruleset: %w", errno)
 	}
-	file := os.NewFile(ruleset, "landlock")
+	defer unix.Close(int(ruleset))
 	err = allow(ruleset, "/", read)
 	for _, entry := range planned.Entries {
 		if err == nil && entry.Kind.TakesWrites() {
@@ -86,10 +94,12 @@ func Ruleset(planned plan.Plan) (*os.File, error) {
 		}
 	}
 	if err != nil {
-		_ = file.Close()
-		return nil, err
+		return err
 	}
-	return file, nil
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
+		return fmt.Errorf("enforce Landlock: %w", errno)
+	}
+	return nil
 }
 
 // accessTo returns the rights on an entry that takes writes. What is mounted below it has them too.

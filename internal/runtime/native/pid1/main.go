@@ -1,38 +1,49 @@
 package pid1
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
-	"syscall"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/internal/base/layout"
 	"github.com/egressbox/egressbox/internal/egress/gateway"
-	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/initrpc"
-	"github.com/egressbox/egressbox/internal/runtime/native/changes"
 	"github.com/egressbox/egressbox/internal/runtime/native/landlock"
 	"github.com/egressbox/egressbox/internal/runtime/native/rootfs"
 	"github.com/egressbox/egressbox/policy"
 )
 
-type process struct {
+// A server is init's state.
+type server struct {
 	Setup
 	control *initrpc.Conn
 	proc    *os.File
 	root    rootfs.Root
+	parent  parentThread
+	// userNamespace is the commands'. It is nil until the first has made it.
+	userNamespace *os.File
+	// ready is closed once Ready has been sent.
+	ready chan struct{}
 
-	joins    []*os.File
-	streams  [3]*os.File
-	terminal *os.File // the command's side
-	ruleset  *os.File // nil without Landlock
-	command  command
+	// mu guards what follows, and is held from a fork until the child is listed.
+	mu sync.Mutex
+	// changed is signalled when a child is forked, and when ending is set.
+	changed *sync.Cond
+	// byID and byPID hold the commands that have not been reaped.
+	byID   map[ID]*command
+	byPID  map[int]*command
+	forks  int
+	ending bool
+
+	// empty is closed when the sandbox is ending, and no process is left.
+	empty chan struct{}
+	// reporting counts the commands whose Exited has not been sent.
+	reporting sync.WaitGroup
 }
 
 // Main runs init and exits, if that is what this process was started as.
@@ -49,85 +60,66 @@ func Main() {
 		return
 	}
 	_, _ = unix.Write(unix.Stderr, []byte(Greeting))
-	p := &process{control: initrpc.New(os.NewFile(controlFD, "control"))}
-	exit, err := p.run(args[1])
-	if p.control.Send(Report{Exit: exit, Err: initrpc.NewError(err)}) != nil || err != nil {
-		os.Exit(1)
+	s := &server{
+		control: initrpc.New(os.NewFile(controlFD, "control")),
+		byID:    map[ID]*command{}, byPID: map[int]*command{},
+		ready: make(chan struct{}), empty: make(chan struct{}),
 	}
-	// The gateway serves on until the supervisor has drained the network.
-	select {}
+	s.changed = sync.NewCond(&s.mu)
+	if err := s.setUp(args[1]); err != nil {
+		s.fail(err)
+	}
+	go s.reap()
+	s.fail(s.serve())
 }
 
-func (p *process) run(netMode string) (*Exit, error) {
-	// The command has init's uid. This keeps it out of init's memory and descriptors.
+// fail ends init, and so every process in the sandbox (promise 2: fail closed).
+// That is also what happens when the supervisor is gone.
+func (s *server) fail(cause error) {
+	_ = s.control.Send(initrpc.NewError(cause))
+	os.Exit(1)
+}
+
+func (s *server) send(message any) {
+	if err := s.control.Send(message); err != nil {
+		s.fail(err)
+	}
+}
+
+func (s *server) setUp(netMode string) error {
+	// The commands have init's uid. This keeps them out of init's memory and descriptors,
+	// and out of those of a child that has not yet called execve.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return nil, fmt.Errorf("make init undumpable: %w", err)
+		return fmt.Errorf("make init undumpable: %w", err)
 	}
 	mode, err := strconv.Atoi(netMode)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if p.proc, err = rootfs.NewProc(); err != nil {
-		return nil, err
+	if s.proc, err = rootfs.NewProc(); err != nil {
+		return err
 	}
-	go gateway.Serve(initrpc.New(os.NewFile(gatewayFD, "gateway")), policy.NetMode(mode), p.proc)
+	go gateway.Serve(initrpc.New(os.NewFile(gatewayFD, "gateway")), policy.NetMode(mode), s.proc)
 	resetSignals()
-	if err := p.setUp(); err != nil {
-		return nil, err
-	}
+	s.parent = newParentThread()
 
-	start, err := initrpc.Expect[Request](p.control)
-	if err != nil {
-		return nil, err
-	}
-	err = p.start(start)
-	failed, notRun := errors.AsType[*execError](err)
-	if err != nil && !notRun {
-		return nil, err
-	}
-	go p.serveSignals(p.command.PID)
-	if notRun {
-		_ = unix.Kill(p.command.PID, unix.SIGKILL)
-	}
-	exit, err := p.wait(p.command.PID)
-	if notRun {
-		exit.Code, exit.Signal, exit.Message = failed.status(), 0, failed.Error()
-	}
-	return exit, err
-}
-
-// resetSignals removes the runtime's handlers. The kernel then drops whatever
-// the command sends to PID 1, and a forked child can safely unblock signals.
-func resetSignals() {
-	var defaultAction [4]uint64
-	for signal := uintptr(1); signal <= 64; signal++ {
-		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0)
-	}
-}
-
-func (p *process) setUp() error {
-	setup, err := initrpc.Expect[Setup](p.control)
-	p.Setup = setup
-	files := setup.Files
-	if err != nil {
+	if s.Setup, err = initrpc.Expect[Setup](s.control); err != nil {
 		return err
 	}
-	trees := map[string]*os.File{}
-	for i, path := range p.Trees {
-		trees[path] = files[i]
-	}
-	p.joins = files[len(trees):][:p.Joins]
-	if p.root, err = rootfs.Build(p.Plan, trees); err != nil {
+	if s.root, err = rootfs.Build(s.Plan, s.Trees); err != nil {
 		return err
 	}
-	// Unmounting waits for an RCU grace period, so the rest is done meanwhile.
+	// Unmounting waits for an RCU grace period, so the rest is done meanwhile, and a first command may be forked.
 	dropped := make(chan error)
 	go func() { dropped <- rootfs.DropHost() }()
-	initrpc.CloseAll(files[:len(trees)])
+	initrpc.CloseFiles(s.Trees)
 	if err := unix.Sethostname([]byte(layout.Hostname)); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
 	}
-	if p.ruleset, err = landlock.Ruleset(p.Plan); err != nil {
+	if err := unix.Chdir(s.Workdir); err != nil {
+		return fmt.Errorf("enter the working directory %s: %w; choose another with --workdir", s.Workdir, err)
+	}
+	if err := s.parent.do(func() error { return landlock.RestrictThread(s.Plan) }); err != nil {
 		return err
 	}
 	// What this file lists depends on the IPC namespace of whoever opened it.
@@ -137,60 +129,22 @@ func (p *process) setUp() error {
 			return err
 		}
 	}
-	defer shared.Close()
-	ready := []*os.File{FileProc: p.proc, FilePrivate: p.root.Private, FileSharedMemory: shared}
-	master, err := p.openStreams(files[len(trees)+p.Joins:])
-	if err != nil {
-		return err
-	}
-	if master != nil {
-		defer master.Close()
-		ready = append(ready, master)
-	}
-	if err := cmp.Or(p.fork(), <-dropped); err != nil {
-		return err
-	}
-	return p.control.Send(Report{Files: ready})
+	go func() {
+		defer shared.Close()
+		if err := <-dropped; err != nil {
+			s.fail(err)
+		}
+		s.send(Ready{Proc: s.proc, Private: s.root.Private, SharedMemory: shared})
+		close(s.ready)
+	}()
+	return nil
 }
 
-// serveSignals passes signals on. It ends init, and so the sandbox, once the
-// supervisor is gone (promise 2).
-func (p *process) serveSignals(command int) {
-	for {
-		request, err := initrpc.Expect[Request](p.control)
-		if err != nil {
-			os.Exit(0)
-		}
-		_ = unix.Kill([...]int{Command: command, Group: -command, Everyone: -1}[request.Target], request.Signal)
-	}
-}
-
-// wait reaps until the command has ended, and then ends the rest of its tree.
-func (p *process) wait(command int) (*Exit, error) {
-	exit := &Exit{}
-	for {
-		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, unix.WUNTRACED|unix.WALL, nil)
-		switch {
-		case errors.Is(err, unix.ECHILD):
-			_ = p.terminal.Close()
-			var tmp unix.Statfs_t
-			exit.TmpFull = unix.Fstatfs(int(p.root.Private.Fd()), &tmp) == nil && (tmp.Bavail == 0 || tmp.Ffree == 0)
-			if len(p.root.Layers) > 0 {
-				_ = p.control.Send(Report{Listing: true})
-			}
-			exit.Changes, err = changes.List(p.root)
-			return exit, err
-		case pid != command:
-		case status.Stopped():
-			_ = p.control.Send(Report{Stopped: true})
-		default:
-			exit.Code, command = status.ExitStatus(), 0
-			if status.Signaled() {
-				exit.Code, exit.Signal = exitcode.Signalled(status.Signal()), status.Signal()
-			}
-			// No fork can slip past this: the kernel holds the task list meanwhile.
-			_ = unix.Kill(-1, unix.SIGKILL)
-		}
+// resetSignals removes the runtime's handlers. The kernel then drops whatever
+// a command sends to PID 1, and a signal cannot make a forked child run Go code.
+func resetSignals() {
+	var defaultAction [4]uint64
+	for signal := uintptr(1); signal <= 64; signal++ {
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0)
 	}
 }

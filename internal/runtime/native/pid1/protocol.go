@@ -1,16 +1,23 @@
-// Package pid1 is the sandbox's init: this binary again, as PID 1 and root of
-// the run's user namespace. It builds the root, starts the command without any
-// of its own privileges, reaps, and ends the whole tree with the command.
+// Package pid1 is the sandbox's init: this binary again, as PID 1 and root of the
+// sandbox's user namespace. It builds the root, starts commands without any of its
+// own privileges, and reaps. Only the supervisor holds the other end of its connection,
+// so nothing inside can ask it for anything (promise 13).
 //
-//	supervisor                 init
-//	  Setup, with files   -->
-//	                      <--  Report, with files: ready
-//	  Request: Start      -->
-//	  Request: Signal...  -->
-//	                      <--  Report: Stopped...
-//	                      <--  Report: Exit
+//	supervisor        init
+//	  Setup     -->
+//	            <--   Ready
+//	  Fork      -->              for each command, at any time, under an ID of its own
+//	            <--   Forked
+//	  Start     -->
+//	  Signal    -->              any number
+//	            <--   Stopped    any number
+//	  Kill      -->              perhaps
+//	            <--   Exited
+//	  End       -->              unless the Main command has ended
+//	            <--   Dead
+//	            <--   Listed
 //
-// A Report with Err may come at any time, and is the last.
+// An *initrpc.Error may come in the place of any of init's messages, and is the last.
 package pid1
 
 import (
@@ -21,10 +28,10 @@ import (
 
 	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/internal/runtime"
 	"github.com/egressbox/egressbox/internal/runtime/limits"
 	"github.com/egressbox/egressbox/internal/runtime/native/changes"
 	"github.com/egressbox/egressbox/internal/runtime/native/seccomp"
-	"github.com/egressbox/egressbox/internal/runtime/stdio"
 )
 
 // Name is init's argv[0]. Its one argument is the policy.NetMode, as a number.
@@ -40,73 +47,90 @@ const (
 	gatewayFD
 )
 
-// Setup describes the sandbox. Its files are the Trees, then the Joins, then
-// one for each stream that is a pipe.
-type Setup struct {
-	Plan  plan.Plan
-	Trees []string
-	// Joins counts the cgroup files by which the command enters its limits.
-	Joins   int
-	Streams [3]stdio.Kind
+// The messages are registered before any package that imports this one can call Main.
+func init() {
+	initrpc.Register(Setup{}, Fork{}, Start{}, Signal{}, Kill{}, End{})
+	initrpc.Register(Ready{}, Forked{}, Stopped{}, Exited{}, Dead{}, Listed{})
+}
 
-	// UID and GID are the command's, as it sees them.
+// Setup describes the sandbox, and all that its commands give up. No later message can change that.
+type Setup struct {
+	Plan plan.Plan
+	// Trees are mounts, by host path, of what init could not open by itself.
+	Trees   map[string]*os.File
+	Workdir string
+
+	// UID and GID are the commands', as they see them.
 	UID, GID int
-	Workdir  string
-	Env      []string
-	Rlimits  []limits.Rlimit
+	// Cgroups are the files by which a command enters its limits.
+	Cgroups []*os.File
+	Rlimits []limits.Rlimit
 	// Filter is the default seccomp filter. Profile is the operator's, and Pass its token.
 	Filter, Profile []unix.SockFilter
 	Pass            seccomp.Pass
-	Files           []*os.File
 }
 
-// The files of the first Report. The last is there only if a stream is a terminal.
-const (
-	FileProc = iota
-	FilePrivate
-	FileSharedMemory
-	FileTerminal
-)
+// Ready says that the root is built, and that the host's is gone.
+type Ready struct {
+	// Proc is the sandbox's procfs, and Private the private directory (see package plan).
+	Proc, Private *os.File
+	// SharedMemory is /proc/sysvipc/shm, as opened inside.
+	SharedMemory *os.File
+}
 
-// A Target is who gets a signal.
-type Target int
+// An ID names a command. The supervisor never uses one twice.
+type ID uint64
 
-// The targets, from narrow to wide.
-const (
-	Command Target = iota
-	Group
-	Everyone
-)
+// Fork asks for a confined process that waits for Start.
+type Fork struct {
+	ID      ID
+	Streams runtime.Streams
+	Role    runtime.Role
+}
 
-// A Request starts the command, or signals it.
-type Request struct {
-	Args  []string
-	Files map[string][]byte
+// Forked answers Fork. Exited follows it in any case.
+type Forked struct {
+	ID ID
+	// Terminal is the supervisor's side, if a stream is a terminal.
+	Terminal *os.File
+	Err      *initrpc.Error
+}
 
+// Start lets the process become a program.
+type Start struct {
+	ID      ID
+	Program runtime.Program
+}
+
+// Signal signals a command.
+type Signal struct {
+	ID     ID
 	Signal syscall.Signal
-	Target Target
+	Target runtime.Target
 }
 
-// A Report is news from init.
-type Report struct {
-	Err     *initrpc.Error
-	Stopped bool
-	// Listing is set when the tree is dead, and Exit waits for the overlays' changes.
-	Listing bool
-	Exit    *Exit
-	Files   []*os.File
+// Kill ends a command and all that it started.
+type Kill struct{ ID ID }
+
+// Stopped says that a signal has stopped the Main command.
+type Stopped struct{ ID ID }
+
+// Exited says how a command ended. For the Main command, it comes when no process is left.
+type Exited struct {
+	ID     ID
+	Status runtime.Status
+	// Err is set if the sandbox could not start it.
+	Err *initrpc.Error
 }
 
-func init() { initrpc.Register(Setup{}, Request{}, Report{}) }
+// End kills every process.
+type End struct{}
 
-// Exit says how the command ended. No process of its tree is left.
-type Exit struct {
-	Code int
-	// Signal is the one that killed the command, if any did.
-	Signal syscall.Signal
-	// Message says why the command could not be run, with code 126 or 127.
-	Message string
-	// TmpFull is set if the private tmpfs had no room left.
-	TmpFull bool
+// Dead says that no process is left, and that no more will be forked.
+type Dead struct{}
+
+// Listed has what the commands changed under the overlays. With Err, it still has all that could be listed.
+type Listed struct {
 	Changes []changes.Change
+	Err     *initrpc.Error
 }

@@ -1,52 +1,51 @@
 package pid1
 
 import (
-	"fmt"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/internal/runtime"
 	"github.com/egressbox/egressbox/internal/runtime/stdio"
 )
 
-// openStreams gets the command's standard streams ready, taking those that are
-// pipes from pipes. If any is a terminal, it returns the supervisor's side of it.
-func (p *process) openStreams(pipes []*os.File) (master *os.File, err error) {
-	for i, kind := range p.Streams {
-		switch kind {
+// openStreams returns a command's three standard streams, which the caller must close, even after an error.
+func openStreams(ends runtime.Streams, terminal *os.File) (streams []*os.File, err error) {
+	streams = make([]*os.File, len(ends))
+	for i, end := range ends {
+		switch end.Kind {
 		case stdio.Pipe:
-			p.streams[i], pipes = pipes[0], pipes[1:]
+			streams[i] = end.Pipe
 		case stdio.Null:
-			p.streams[i], err = os.OpenFile(os.DevNull, os.O_RDWR, 0)
+			streams[i], err = os.OpenFile(os.DevNull, os.O_RDWR, 0)
 		case stdio.Terminal:
-			if master == nil {
-				master, p.terminal, err = newTerminal()
-			}
-			if err == nil {
-				p.streams[i], err = stdio.Copy(p.terminal)
-			}
+			streams[i], err = stdio.Copy(terminal)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("open the command's standard streams: %w", err)
+			break
 		}
 	}
-	return master, nil
+	return streams, err
 }
 
-// newTerminal opens a terminal in the sandbox's own devpts, and makes it the
-// controlling terminal of init's session.
-func newTerminal() (master, terminal *os.File, err error) {
+// openTerminal opens one in the sandbox's own devpts, if any of ends asks for that.
+func openTerminal(ends runtime.Streams) (master, terminal *os.File, err error) {
+	if !slices.ContainsFunc(ends[:], func(end stdio.End) bool { return end.Kind == stdio.Terminal }) {
+		return nil, nil, nil
+	}
 	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
 	outer, err := unix.Open("/dev/pts/ptmx", flags|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, nil, err
 	}
+	master = os.NewFile(uintptr(outer), "master")
 	if err := unix.IoctlSetPointerInt(outer, unix.TIOCSPTLCK, 0); err != nil {
-		return nil, nil, err
+		return master, nil, err
 	}
 	inner, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(outer), unix.TIOCGPTPEER, flags)
 	if errno != 0 {
-		return nil, nil, errno
+		return master, nil, errno
 	}
-	return os.NewFile(uintptr(outer), "master"), os.NewFile(inner, "terminal"), unix.IoctlSetInt(int(inner), unix.TIOCSCTTY, 0)
+	return master, os.NewFile(inner, "terminal"), nil
 }

@@ -1,4 +1,4 @@
-package exec
+package native
 
 import (
 	"errors"
@@ -12,6 +12,7 @@ import (
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 	"github.com/egressbox/egressbox/internal/host/privilege"
 	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/internal/runtime"
 	"github.com/egressbox/egressbox/internal/runtime/native/idmap"
 	"github.com/egressbox/egressbox/internal/runtime/native/rootfs"
 )
@@ -19,29 +20,30 @@ import (
 // openTrees opens the granted paths for an init that is another user, and so
 // cannot pass through the caller's directories. Each is opened with the caller's
 // rights, and handed over as an unattached mount.
-func openTrees(entries []plan.Entry, id identity) (paths []string, mounts []*os.File, err error) {
+func openTrees(entries []plan.Entry, id runtime.Identity) (map[string]*os.File, error) {
 	kinds := map[string][]plan.Kind{}
 	for _, entry := range entries {
 		if entry.Tree != "" && entry.Kind != plan.Device {
 			kinds[entry.Tree] = append(kinds[entry.Tree], entry.Kind)
 		}
 	}
+	mounts := map[string]*os.File{}
 	for path, uses := range kinds {
 		mount, err := openTree(path, uses, id)
 		if err != nil {
-			initrpc.CloseAll(mounts)
-			return nil, nil, err
+			initrpc.CloseFiles(mounts)
+			return nil, err
 		}
 		if mount != nil {
-			paths, mounts = append(paths, path), append(mounts, mount)
+			mounts[path] = mount
 		}
 	}
-	return paths, mounts, nil
+	return mounts, nil
 }
 
 // openTree does without the mount or its idmap where they cannot be had, as in
 // a container. That only leaves the command less, unless it was meant to write.
-func openTree(path string, uses []plan.Kind, id identity) (*os.File, error) {
+func openTree(path string, uses []plan.Kind, id runtime.Identity) (*os.File, error) {
 	source, err := hostfs.Open(path, unix.O_PATH, 0)
 	if err != nil {
 		return nil, err
@@ -55,7 +57,7 @@ func openTree(path string, uses []plan.Kind, id identity) (*os.File, error) {
 			return err
 		}
 		mount = os.NewFile(uintptr(fd), path)
-		if !id.idmap {
+		if !id.Idmap {
 			return nil
 		}
 		if (slices.Contains(uses, plan.View) || slices.Contains(uses, plan.Overlay)) && !overlayTakesIdmaps() {
@@ -64,7 +66,7 @@ func openTree(path string, uses []plan.Kind, id identity) (*os.File, error) {
 		return idmap.Apply(fd, idmap.IDs{UID: id.UID, GID: id.GID})
 	})
 	var stat unix.Stat_t
-	if err != nil && id.idmap && written && unix.Fstat(int(source.Fd()), &stat) == nil && int(stat.Uid) != id.UID && stat.Mode&0o002 == 0 {
+	if err != nil && id.Idmap && written && unix.Fstat(int(source.Fd()), &stat) == nil && int(stat.Uid) != id.UID && stat.Mode&0o002 == 0 {
 		_ = mount.Close()
 		return nil, fmt.Errorf("%s cannot be idmapped for the unprivileged command (%w); give it to uid %d, or name its owner with --user", path, err, id.UID)
 	}

@@ -1,4 +1,4 @@
-package exec
+package native
 
 import (
 	"crypto/rand"
@@ -16,8 +16,11 @@ import (
 // maxProfileSize is a hundred times Docker's default profile.
 const maxProfileSize = 2 << 20
 
-// loadProfile compiles the operator's seccomp profile, with a new pass.
+// loadProfile compiles the operator's seccomp profile, with a new pass. name may be empty.
 func loadProfile(name string) (filter []unix.SockFilter, pass seccomp.Pass, err error) {
+	if name == "" {
+		return nil, pass, nil
+	}
 	text, err := readProfile(name)
 	if err == nil {
 		err = binary.Read(rand.Reader, binary.NativeEndian, &pass)

@@ -1,4 +1,4 @@
-package exec
+package runtime
 
 import (
 	"fmt"
@@ -7,38 +7,38 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/egressbox/egressbox/internal/base/layout"
+	"github.com/egressbox/egressbox/internal/base"
 	"github.com/egressbox/egressbox/internal/host/privilege"
 )
 
 // nobody is the uid and gid of a command that root started.
 const nobody = 65534
 
-// An identity is who the command is on the host (promise 10).
-type identity struct {
-	layout.User
-	// other is set if that is not the caller. The supervisor then opens the
-	// granted paths, and groups replace the caller's.
-	other  bool
-	groups []int
-	// idmap is set if granted files are to appear as the command's own.
-	idmap bool
+// An Identity is who the command is on the host (promise 10: never root).
+type Identity struct {
+	base.User
+	// Other is set if that is not the caller. The supervisor then opens the
+	// granted paths, and Groups replace the caller's.
+	Other  bool
+	Groups []int
+	// Idmap is set if granted files are to appear as the command's own.
+	Idmap bool
 }
 
-func resolveIdentity(name string) (identity, error) {
-	caller := layout.User{UID: os.Geteuid(), GID: os.Getegid()}
+func resolveIdentity(name string) (Identity, error) {
+	caller := base.User{UID: os.Geteuid(), GID: os.Getegid()}
 	switch {
 	case name == "" && caller.UID == 0:
-		return identity{User: layout.User{UID: nobody, GID: nobody, Name: "nobody"}, other: true, idmap: true}, nil
+		return Identity{User: base.User{UID: nobody, GID: nobody, Name: "nobody"}, Other: true, Idmap: true}, nil
 	case name == "":
-		return identity{User: caller}, nil
+		return Identity{User: caller}, nil
 	}
 	id, err := lookUpUser(name)
 	switch {
 	case err != nil:
 		return id, unknownUser(name, err)
 	case id.UID == caller.UID && (id.GID == caller.GID || !strings.Contains(name, ":")):
-		return identity{User: caller}, nil
+		return Identity{User: caller}, nil
 	case !privilege.Root():
 		return id, fmt.Errorf("--user %s: only root can run a command as another user; leave the flag out", name)
 	}
@@ -50,9 +50,9 @@ func unknownUser(name string, err error) error {
 }
 
 // lookUpUser reads USER[:GROUP], each a name or a number.
-func lookUpUser(name string) (identity, error) {
+func lookUpUser(name string) (Identity, error) {
 	userName, groupName, hasGroup := strings.Cut(name, ":")
-	id := identity{other: true}
+	id := Identity{Other: true}
 	account, err := user.Lookup(userName)
 	if uid, ok := parseID(userName); ok {
 		id.UID, id.GID = uid, uid
@@ -63,7 +63,7 @@ func lookUpUser(name string) (identity, error) {
 	if account != nil {
 		id.UID, _ = parseID(account.Uid)
 		id.GID, _ = parseID(account.Gid)
-		id.Name, id.groups = account.Username, privilege.Groups(account)
+		id.Name, id.Groups = account.Username, privilege.Groups(account)
 	}
 	if !hasGroup {
 		return id, nil
@@ -76,7 +76,7 @@ func lookUpUser(name string) (identity, error) {
 		groupName = group.Gid
 	}
 	id.GID, _ = parseID(groupName)
-	id.groups = nil
+	id.Groups = nil
 	return id, nil
 }
 

@@ -1,4 +1,4 @@
-package exec
+package base
 
 import (
 	"cmp"
@@ -16,7 +16,6 @@ import (
 	"github.com/egressbox/egressbox/internal/base/layout"
 	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
-	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
 )
 
 // maxHiddenNamed keeps a message about many files to a line.
@@ -30,8 +29,8 @@ type HiddenUse struct {
 	// Warnings tell of stand-ins that were read or written, of files that the host uncovered, and of
 	// changes to hidden files in git's index and commits.
 	Warnings []string
-	// Spoiled is set if an index now holds a stand-in's content as if it were the file's.
-	Spoiled bool
+	// Spoiled are those of them that say that an index holds a stand-in's content as if it were the file's.
+	Spoiled []string
 }
 
 // hidden is what the plan hid, kept for HiddenUse.
@@ -40,12 +39,12 @@ type hidden struct {
 	indexes  []layout.Index
 }
 
-// HiddenUse reports what must not pass in silence (promise 12). Call it after Wait.
-func (p *Process) HiddenUse() (use HiddenUse) {
-	private := p.files[pid1.FilePrivate]
+// HiddenUse reports what must not pass in silence (promise 12: no stand-in is read or kept unsaid).
+// private is the built root's private directory.
+func (r *Root) HiddenUse(private *os.File) (use HiddenUse) {
 	var read, written, replaced []string
 	advice := ""
-	for _, standIn := range p.hidden.standIns {
+	for _, standIn := range r.hidden.standIns {
 		if now, err := os.Lstat(standIn.Source); err == nil && !os.SameFile(standIn.Before, now) {
 			replaced = append(replaced, standIn.Source)
 		}
@@ -71,12 +70,12 @@ func (p *Process) HiddenUse() (use HiddenUse) {
 		use.Warnings = append(use.Warnings, fmt.Sprintf(
 			"the host replaced the hidden %s during the run, and from then on the command could read it", nameSome(replaced)))
 	}
-	for _, index := range p.hidden.indexes {
+	for _, index := range r.hidden.indexes {
 		if index.Hash == 0 {
 			config, _ := gitindex.ReadText(int(private.Fd()), index.GitDir+"/config") // without it, git too assumes SHA-1
 			index.Hash = gitindex.HashOf(config)
 		}
-		told := p.hidden.compare(index, private, &use)
+		told := r.hidden.compare(index, private, &use)
 		if warning := checkCommits(index, private, told); warning != "" {
 			use.Warnings = append(use.Warnings, warning)
 		}
@@ -96,6 +95,7 @@ func (h hidden) compare(before layout.Index, private *os.File, use *HiddenUse) (
 			"git's index in %s cannot be checked for changes to hidden files (%v); look at them before you push", before.Top, err))
 		return nil
 	}
+	const spoiled = "put a blank stand-in for"
 	changed := map[string][]string{}
 	for name := range before.Entries {
 		if _, kept := after[name]; !kept {
@@ -113,7 +113,7 @@ func (h hidden) compare(before layout.Index, private *os.File, use *HiddenUse) (
 		case old == entry:
 		case !tracked && isShown(before, name):
 		case holdsStandIn(entry, hash, dir, standIns[filepath.Join(before.Top, name)]):
-			changed["put a blank stand-in for"], use.Spoiled = append(changed["put a blank stand-in for"], name), true
+			changed[spoiled] = append(changed[spoiled], name)
 		case tracked:
 			changed["changed"] = append(changed["changed"], name)
 		default:
@@ -121,8 +121,12 @@ func (h hidden) compare(before layout.Index, private *os.File, use *HiddenUse) (
 		}
 	}
 	for _, verb := range slices.Sorted(maps.Keys(changed)) {
-		use.Warnings = append(use.Warnings, fmt.Sprintf("in git's index in %s, the command %s the hidden %s; check its commits before you push",
-			before.Top, verb, nameSome(changed[verb])))
+		warning := fmt.Sprintf("in git's index in %s, the command %s the hidden %s; check its commits before you push",
+			before.Top, verb, nameSome(changed[verb]))
+		use.Warnings = append(use.Warnings, warning)
+		if verb == spoiled {
+			use.Spoiled = append(use.Spoiled, warning)
+		}
 		told = append(told, changed[verb]...)
 	}
 	return told

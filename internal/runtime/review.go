@@ -1,4 +1,4 @@
-package exec
+package runtime
 
 import (
 	"errors"
@@ -11,14 +11,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
-	"github.com/egressbox/egressbox/internal/runtime/native/changes"
 )
-
-// A Change is a host path that the command added, changed or deleted under --overlay.
-type Change struct {
-	Path string `json:"path"`
-	Kind string `json:"kind"`
-}
 
 // A review is the directory of --overlay-save. Its methods may be called on nil.
 type review struct {
@@ -30,7 +23,19 @@ type review struct {
 	base string
 }
 
+// newReview returns nil if name is empty.
 func newReview(name string, set *grants.Set) (*review, error) {
+	if name == "" {
+		return nil, nil
+	}
+	r, err := openReview(name, set)
+	if err != nil {
+		return nil, fmt.Errorf("--overlay-save %s: %w", name, err)
+	}
+	return r, nil
+}
+
+func openReview(name string, set *grants.Set) (*review, error) {
 	path, err := set.ResolveToWrite(name)
 	switch {
 	case err == nil:
@@ -56,7 +61,7 @@ func newReview(name string, set *grants.Set) (*review, error) {
 	return r, nil
 }
 
-func (r *review) save(list []changes.Change, private *os.File, budget int64) error {
+func (r *review) save(changes Changes) error {
 	if r == nil {
 		return nil
 	}
@@ -65,7 +70,7 @@ func (r *review) save(list []changes.Change, private *os.File, budget int64) err
 		return fmt.Errorf("--overlay-save %s: %w", r.path, err)
 	}
 	defer dir.Close()
-	return changes.Save(list, private, r.base, dir, budget)
+	return changes.Save(r.base, dir)
 }
 
 func (r *review) create() (*os.Root, error) {

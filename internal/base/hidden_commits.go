@@ -1,4 +1,4 @@
-package exec
+package base
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package exec
+package native
 
 import (
 	"fmt"
@@ -35,42 +35,42 @@ func newInitStderr() (*os.File, error) {
 	return os.NewFile(uintptr(fd), "init's stderr"), nil
 }
 
-// readInitStderr returns what init's process wrote before and after package pid1 took over.
-func (p *Process) readInitStderr() (before, after string, tookOver bool) {
-	text, _ := io.ReadAll(io.NewSectionReader(p.initStderr, 0, maxInitStderr))
+// readStderr returns what init's process wrote before and after package pid1 took over.
+func (p *initProcess) readStderr() (before, after string, tookOver bool) {
+	text, _ := io.ReadAll(io.NewSectionReader(p.stderr, 0, maxInitStderr))
 	return strings.Cut(string(text), pid1.Greeting)
 }
 
-// passOnInitStderr shows the traceback, if init has crashed.
-func (p *Process) passOnInitStderr() {
-	if p.initStderr == nil {
+// passOnStderr shows the traceback, if init has crashed.
+func (p *initProcess) passOnStderr() {
+	if p.stderr == nil {
 		return
 	}
-	if _, crash, _ := p.readInitStderr(); crash != "" {
+	if _, crash, _ := p.readStderr(); crash != "" {
 		_, _ = os.Stderr.WriteString(crash)
 	}
-	_ = p.initStderr.Close()
+	_ = p.stderr.Close()
 }
 
 // explainEarlyEnd says why init gave no first report. cause is the error from waiting for one.
-func (p *Process) explainEarlyEnd(cause error) error {
-	p.killInit()
+func (p *initProcess) explainEarlyEnd(cause error) error {
+	p.kill()
 	<-p.reaped
-	said, _, tookOver := p.readInitStderr()
-	if tookOver || !p.initStatus.Exited() {
+	said, _, tookOver := p.readStderr()
+	if tookOver || !p.status.Exited() {
 		return fmt.Errorf("the sandbox's init ended during set-up: %w", cause)
 	}
 	return fmt.Errorf("the sandbox's init is this program started again, and it exited with status %d before package sandbox could take over, saying %.*q; %s",
-		p.initStatus.ExitStatus(), maxQuoted, strings.TrimSpace(said), initialiserAdvice)
+		p.status.ExitStatus(), maxQuoted, strings.TrimSpace(said), initialiserAdvice)
 }
 
 // warnIfInitialising explains a start that hangs in an initialiser, such as one that
 // waits for a database. It ends nothing, since the initialiser may only be slow.
-func (p *Process) warnIfInitialising(warn func(string)) {
-	if <-p.spawned; p.spawnErr != nil || warn == nil {
+func (p *initProcess) warnIfInitialising(warn func(string)) {
+	if p.awaitSpawn() != nil {
 		return
 	}
-	if _, _, tookOver := p.readInitStderr(); !tookOver {
+	if _, _, tookOver := p.readStderr(); !tookOver {
 		warn(fmt.Sprintf("the sandbox's init is this program started again, and after %v package sandbox has not taken over; %s",
 			takeOverPatience, initialiserAdvice))
 	}

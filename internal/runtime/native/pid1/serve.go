@@ -1,0 +1,161 @@
+package pid1
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/native/changes"
+)
+
+// serve does what the supervisor asks, until the connection fails. Nothing here
+// waits for a command, so no command can keep another from being started or killed.
+func (s *server) serve() error {
+	for {
+		received, err := s.control.Receive()
+		if request, ok := received.(Fork); ok && errors.Is(err, unix.EMFILE) {
+			s.refuse(request.ID, err)
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		s.mu.Lock()
+		err = s.handle(received)
+		s.mu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// handle ignores a message for a command that has just ended.
+func (s *server) handle(received any) error {
+	switch message := received.(type) {
+	case Fork:
+		s.add(message)
+	case Start:
+		if c := s.byID[message.ID]; c != nil {
+			c.program <- message.Program
+		}
+	case Signal:
+		if c := s.byID[message.ID]; c != nil {
+			c.signal(message.Signal, message.Target)
+		}
+	case Kill:
+		if c := s.byID[message.ID]; c != nil {
+			c.kill()
+		}
+	case End:
+		s.end()
+	default:
+		return fmt.Errorf("unexpected message %T", message)
+	}
+	return nil
+}
+
+// add forks a command, and has a goroutine see it through.
+func (s *server) add(request Fork) {
+	defer initrpc.CloseFiles(request)
+	if s.ending {
+		return // Dead answers it
+	}
+	c, master, err := s.fork(request)
+	s.forks++ // after an error too there may be a child to reap
+	s.changed.Signal()
+	if err != nil {
+		s.refuse(request.ID, err)
+		return
+	}
+	s.byID[c.id], s.byPID[c.PID] = c, c
+	s.answer(Forked{ID: c.id, Terminal: master})
+	s.reporting.Go(func() { s.send(s.follow(c)) })
+}
+
+func (s *server) refuse(id ID, cause error) {
+	s.answer(Forked{ID: id, Err: initrpc.NewError(cause)})
+	s.send(Exited{ID: id, Err: initrpc.NewError(cause)})
+}
+
+// answer holds Forked back until Ready has been sent. So no command can be started before that.
+func (s *server) answer(forked Forked) {
+	<-s.ready
+	s.send(forked)
+	_ = forked.Terminal.Close()
+}
+
+// end kills every process. mu must be held.
+func (s *server) end() {
+	s.ending = true
+	// No fork can slip past this: the kernel holds the task list meanwhile.
+	_ = unix.Kill(-1, unix.SIGKILL)
+	s.changed.Signal()
+}
+
+// reap waits for every process until the sandbox has ended, and then reports on it. Init lives
+// on after that, since the gateway serves until the supervisor has drained the network.
+func (s *server) reap() {
+	for seen := 0; s.awaitChildren(&seen); {
+		s.reapChildren()
+	}
+	close(s.empty)
+	s.reporting.Wait()
+	<-s.ready
+	s.send(Dead{})
+	list, err := changes.List(s.root)
+	s.send(Listed{Changes: list, Err: initrpc.NewError(err)})
+}
+
+// awaitChildren waits until there were more forks than seen. It reports false if there will be none.
+func (s *server) awaitChildren(seen *int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.forks == *seen && !s.ending {
+		s.changed.Wait()
+	}
+	more := s.forks != *seen
+	*seen = s.forks
+	return more
+}
+
+// reapChildren returns when init has none.
+func (s *server) reapChildren() {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, unix.WUNTRACED|unix.WALL, nil)
+		switch {
+		case err == nil:
+			s.note(pid, status)
+		case errors.Is(err, unix.ECHILD):
+			return
+		case !errors.Is(err, unix.EINTR):
+			s.fail(os.NewSyscallError("wait for the commands", err))
+		}
+	}
+}
+
+func (s *server) note(pid int, status syscall.WaitStatus) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.byPID[pid]
+	switch {
+	case c == nil: // an orphan
+	case status.Stopped():
+		if c.role == runtime.Main {
+			s.send(Stopped{ID: c.id})
+		}
+	default:
+		delete(s.byID, c.id)
+		delete(s.byPID, pid)
+		c.status = status
+		close(c.reaped)
+		if c.role == runtime.Main {
+			s.end()
+		}
+	}
+}

@@ -1,0 +1,202 @@
+package pid1
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// treeNamespace marks a command's tree. Every process inherits its namespaces, and the seccomp filter
+// lets none change them, so neither setsid nor a double fork hides a process. This kind of namespace
+// is the cheapest, and holds only a copy of the host name. A cgroup would do too, but few users may make one.
+const treeNamespace = unix.CLONE_NEWUTS
+
+const (
+	// dyingTime is the pause between passes, in which killed processes can exit.
+	dyingTime = time.Millisecond
+	// maxAncestors bounds a walk up a line of parents that changes meanwhile.
+	maxAncestors = 64
+)
+
+// A tree is a command, and every process that descends from it.
+type tree struct {
+	proc *os.File
+	// namespace is held open so that the kernel cannot give its name, such as "uts:[4026532401]", to another.
+	namespace *os.File
+	name      string
+}
+
+func newTree(proc *os.File, pid int) (t *tree, err error) {
+	t = &tree{proc: proc}
+	path := fmt.Sprint(pid, "/ns/uts")
+	if t.namespace, err = openIn(proc, path, unix.O_RDONLY); err == nil {
+		t.name, err = t.readLink(path)
+	}
+	if err != nil {
+		return t, fmt.Errorf("open the command's namespace: %w", err)
+	}
+	return t, nil
+}
+
+func (t *tree) close() {
+	if t != nil {
+		_ = t.namespace.Close()
+	}
+}
+
+// kill returns when no process of the tree is left. If it cannot tell which those are, it ends init and so all of them.
+func (t *tree) kill() {
+	for {
+		found, err := t.killAll()
+		if err != nil {
+			fmt.Fprintf(os.Stderr, "egressbox: the session was ended, since a command's processes could not be found: %v\n", err)
+			os.Exit(1)
+		}
+		if !found {
+			return
+		}
+		time.Sleep(dyingTime)
+	}
+}
+
+// killAll makes one pass, and reports whether another is needed.
+//
+// A process that forks and exits in a loop is gone before its entry in a listing is looked at. So the pass goes
+// on with each PID that was handed out meanwhile, in that order. Looking is faster than forking, so it catches up.
+func (t *tree) killAll() (found bool, err error) {
+	seen, err := t.lastPID()
+	if err != nil {
+		return false, err
+	}
+	pids, err := t.list(".")
+	if err != nil {
+		return false, err
+	}
+	for {
+		for _, pid := range pids {
+			member, err := t.holds(pid, maxAncestors)
+			if err != nil {
+				return false, err
+			}
+			if member {
+				_ = unix.Kill(pid, unix.SIGKILL)
+				found = true
+			}
+		}
+		last, err := t.lastPID()
+		if err != nil || last == seen {
+			return found, err
+		}
+		if last < seen {
+			return true, nil // the PIDs have wrapped around
+		}
+		for pids = nil; seen < last; seen++ {
+			pids = append(pids, seen+1)
+		}
+	}
+}
+
+// holds reports whether a process is alive, and belongs to the tree.
+func (t *tree) holds(pid, ancestors int) (bool, error) {
+	if pid == 1 {
+		return false, nil
+	}
+	name, err := t.namespaceOf(pid)
+	if errors.Is(err, unix.EACCES) {
+		return t.holdsParentOf(pid, ancestors)
+	}
+	return name == t.name, err
+}
+
+// holdsParentOf is for a process that runs a program which it may not read. The kernel hides such a process's
+// namespaces even from init. If it is an orphan, nothing tells whose it is, and it is taken for the tree's.
+func (t *tree) holdsParentOf(pid, ancestors int) (bool, error) {
+	stat, err := t.read(fmt.Sprint(pid, "/stat"))
+	if err != nil {
+		return false, unlessGone(err)
+	}
+	// The process chooses its name, which may hold spaces and brackets; nothing after it can.
+	var state string
+	var parent int
+	if _, err := fmt.Sscan(stat[strings.LastIndexByte(stat, ')')+1:], &state, &parent); err != nil {
+		return false, err
+	}
+	if parent <= 1 || ancestors == 0 {
+		return true, nil
+	}
+	return t.holds(parent, ancestors-1)
+}
+
+// namespaceOf returns "" for a zombie. It looks at the threads too, since the first may have exited alone.
+func (t *tree) namespaceOf(pid int) (string, error) {
+	name, err := t.readLink(fmt.Sprint(pid, "/ns/uts"))
+	if err == nil {
+		return name, nil
+	}
+	threads, listErr := t.list(fmt.Sprint(pid, "/task"))
+	err = cmp.Or(unlessGone(listErr), unlessGone(err))
+	for _, thread := range threads {
+		name, threadErr := t.readLink(fmt.Sprint(pid, "/task/", thread, "/ns/uts"))
+		if threadErr == nil {
+			return name, nil
+		}
+		err = cmp.Or(err, unlessGone(threadErr))
+	}
+	return "", err
+}
+
+// lastPID returns the one that the kernel handed out most recently in this PID namespace.
+func (t *tree) lastPID() (int, error) {
+	load, err := t.read("loadavg")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(load[strings.LastIndexByte(load, ' ')+1:]))
+}
+
+// list returns the names in a directory that are numbers.
+func (t *tree) list(path string) (numbers []int, err error) {
+	dir, err := openIn(t.proc, path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	for _, name := range names {
+		if number, err := strconv.Atoi(name); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers, err
+}
+
+func (t *tree) read(path string) (string, error) {
+	file, err := openIn(t.proc, path, unix.O_RDONLY)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(file)
+	return string(text), err
+}
+
+func (t *tree) readLink(path string) (string, error) {
+	var target [64]byte
+	n, err := unix.Readlinkat(int(t.proc.Fd()), path, target[:])
+	return string(target[:max(n, 0)]), err
+}
+
+// unlessGone drops the error that a process causes by ending while it is read.
+func unlessGone(err error) error {
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) {
+		return nil
+	}
+	return err
+}

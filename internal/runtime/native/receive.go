@@ -1,0 +1,91 @@
+package native
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/native/changes"
+	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
+)
+
+// receive hands init's messages to those who wait for them, until the sandbox has ended.
+func (in *instance) receive() {
+	in.changes = overlayChanges{private: in.files.Private, budget: in.setup.Plan.TmpSize}
+	if err := in.followCommands(); err != nil {
+		in.err = in.lost(err)
+		in.endChildren(in.err)
+		return
+	}
+	in.endChildren(nil)
+	listed, err := initrpc.Expect[pid1.Listed](in.control)
+	if err != nil {
+		in.err = in.lost(err)
+		return
+	}
+	in.changes.list, in.err = listed.Changes, listed.Err.OrNil()
+}
+
+// followCommands returns nil once init says that every process is dead.
+func (in *instance) followCommands() error {
+	for {
+		received, err := in.control.Receive()
+		if forked, ok := received.(pid1.Forked); ok && errors.Is(err, unix.EMFILE) {
+			forked.Err = initrpc.NewError(err) // only that command is lost
+			received, err = forked, nil
+		}
+		if err != nil {
+			return err
+		}
+		switch message := received.(type) {
+		case pid1.Forked:
+			in.child(message.ID).forked <- message
+		case pid1.Stopped:
+			in.child(message.ID).noteStop()
+		case pid1.Exited:
+			in.forget(message.ID).end(message.Status, message.Err.OrNil())
+		case pid1.Dead:
+			return nil
+		case *initrpc.Error:
+			return message
+		default:
+			return fmt.Errorf("unexpected message %T", message)
+		}
+	}
+}
+
+// lost makes sure that nothing runs on after the connection to init has failed with cause.
+// It returns why the sandbox has ended, or nil if it was told to.
+func (in *instance) lost(cause error) error {
+	in.init.kill()
+	<-in.init.reaped // the kernel lets init be reaped only after the rest of its namespace
+	if _, fromInit := errors.AsType[*initrpc.Error](cause); fromInit {
+		return cause
+	}
+	if in.aborted.Load() {
+		return nil
+	}
+	return fmt.Errorf("the sandbox's init was killed, and the command with it: %w", cause)
+}
+
+// overlayChanges implements runtime.Changes.
+type overlayChanges struct {
+	list    []changes.Change
+	private *os.File
+	budget  int64
+}
+
+func (o overlayChanges) List() (list []runtime.Change) {
+	for _, change := range o.list {
+		list = append(list, runtime.Change{Path: change.Path, Kind: change.Kind})
+	}
+	return list
+}
+
+func (o overlayChanges) Save(base string, dir *os.Root) error {
+	return changes.Save(o.list, o.private, base, dir, o.budget)
+}

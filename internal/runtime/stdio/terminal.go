@@ -1,0 +1,109 @@
+package stdio
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// maxLastScreen is far more than a terminal holds unread. It bounds the last reads,
+	// in case a process that the command left running keeps writing.
+	maxLastScreen = 256 << 10
+	// endOfFile is Ctrl-D.
+	endOfFile = 4
+)
+
+// A Size is that of a terminal, in characters.
+type Size struct{ Rows, Columns uint16 }
+
+// NewTerminal makes all three streams one terminal, which is joined to no terminal of the caller's.
+// keys is typed on it, and screen gets what it shows. Either may be nil.
+func NewTerminal(size Size, keys io.Reader, screen io.Writer) *Streams {
+	if keys == nil {
+		keys = strings.NewReader("")
+	}
+	if screen == nil {
+		screen = io.Discard
+	}
+	s := &Streams{Ends: [3]End{{Kind: Terminal}, {Kind: Terminal}, {Kind: Terminal}}, size: &size}
+	s.tasks = append(s.tasks, func(int) {
+		go s.typeKeys(keys) // nothing waits for this, since a Read cannot be interrupted
+		s.show(screen)
+	})
+	return s
+}
+
+// typeKeys ends the input as a person would.
+func (s *Streams) typeKeys(keys io.Reader) {
+	end := []byte{endOfFile}
+	if last := s.copyInput(s.master, keys); last != 0 && last != '\n' && last != '\r' {
+		end = append(end, endOfFile) // in the middle of a line, the first only ends that line
+	}
+	_, _ = s.master.Write(end)
+}
+
+// Resize changes the size of a terminal from NewTerminal. It must follow Start.
+func (s *Streams) Resize(size Size) error {
+	if s.size == nil {
+		return errors.New("the command was not given a terminal of its own")
+	}
+	return control(s.master, func(fd int) error {
+		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
+	})
+}
+
+// show copies the command's terminal to screen until the command has ended, and then hangs it up.
+// Either terminal may end in EIO.
+func (s *Streams) show(screen io.Writer) {
+	defer s.master.Close()
+	_, err := io.Copy(struct{ io.Writer }{screen}, struct{ io.Reader }{s.master})
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = control(s.master, func(fd int) error { return copyWaiting(screen, fd) })
+	}
+	if !errors.Is(err, unix.EIO) {
+		s.cutShort("output", err)
+	}
+}
+
+// stopShowing makes show pass on only what is waiting.
+func (s *Streams) stopShowing() {
+	if s.master != nil {
+		_ = s.master.SetReadDeadline(time.Now()) // fails if show has ended already
+	}
+}
+
+func copyWaiting(screen io.Writer, master int) error {
+	buffer := make([]byte, bufferSize)
+	for total := 0; total < maxLastScreen; {
+		n, err := unix.Read(master, buffer)
+		switch {
+		case errors.Is(err, unix.EINTR):
+			continue
+		case errors.Is(err, unix.EAGAIN) || n == 0:
+			return nil
+		case err != nil:
+			return err
+		}
+		if _, err := screen.Write(buffer[:n]); err != nil {
+			return err
+		}
+		total += n
+	}
+	return nil
+}
+
+// control calls use with file's descriptor, which stays open meanwhile and keeps its blocking mode.
+func control(file *os.File, use func(fd int) error) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var useErr error
+	err = raw.Control(func(fd uintptr) { useErr = use(int(fd)) })
+	return errors.Join(err, useErr)
+}
