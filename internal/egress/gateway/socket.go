@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/internal/egress/sockets"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -76,6 +77,10 @@ func (s socket) prepare(fd int) error {
 		if err := unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno"); err != nil {
 			return err
 		}
+	}
+	if s.remote.IsValid() {
+		// A flow's datagrams arrive as soon as it is connected, before the relay has the socket.
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, sockets.UDPBuffer) // what a smaller one drops is reported
 	}
 	if err := unix.Bind(fd, sockaddr(s.local)); err != nil {
 		return err

@@ -14,10 +14,6 @@ import (
 	"github.com/egressbox/egressbox/internal/egress/sockets"
 )
 
-// udpBuffer is asked for each socket, to take a burst while the relay is busy: some 10,000 small
-// datagrams. The kernel doubles it, and grants at most net.core.rmem_max.
-const udpBuffer = 4 << 20
-
 // A datagramSocket is a UDP socket whose losses are counted.
 type datagramSocket struct {
 	*net.UDPConn
@@ -26,8 +22,8 @@ type datagramSocket struct {
 }
 
 func newDatagramSocket(c *net.UDPConn) *datagramSocket {
-	raw, _ := c.SyscallConn()      // fails only for a nil connection
-	_ = c.SetReadBuffer(udpBuffer) // what a smaller one drops is reported
+	raw, _ := c.SyscallConn()              // fails only for a nil connection
+	_ = c.SetReadBuffer(sockets.UDPBuffer) // what a smaller one drops is reported
 	return &datagramSocket{UDPConn: c, raw: raw}
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/egress/sockets"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -17,7 +18,7 @@ const (
 	// udpEvictable is how long a flow must have been quiet to give way when there is no room.
 	udpEvictable = 2 * time.Second
 	// maxListenerQueue is more datagrams than a listener's buffer holds.
-	maxListenerQueue = 2 * udpBuffer / 256
+	maxListenerQueue = 2 * sockets.UDPBuffer / 256
 )
 
 // A udpServer opens a flow for each new route on which a datagram comes to its listener.
