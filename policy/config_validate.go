@@ -22,7 +22,7 @@ func (c *Config) Validate() error {
 	for _, s := range settings {
 		if c.Net == NetNone && s.NeedsNetwork && s.differs(c, &Config{}) {
 			flag := "--" + s.Key
-			if !s.Sensitive {
+			if s.List && !s.Sensitive {
 				flag += " " + s.Get(c, samePath)[0]
 			}
 			return fmt.Errorf("--net none contradicts %s; drop one of them", flag)

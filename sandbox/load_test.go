@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -106,5 +107,25 @@ func TestLoadedPolicyIsEnforced(t *testing.T) {
 	output, result := run(t, cfg, sandbox.Command{Args: cfg.Command})
 	if output != "pong\nwrote\nprotected\n" || !slices.Equal(result.Blocked, []string{"api.internal:8080"}) {
 		t.Errorf("got %q, %+v", output, result)
+	}
+}
+
+func TestLoadPolicyUnderSudoReadsAsTheInvoker(t *testing.T) {
+	const variable = "ROOTS_POLICY"
+	if path := os.Getenv(variable); path != "" { // the child: LoadPolicy changes the whole process
+		_, err := sandbox.LoadPolicy("--config", path)
+		fmt.Println("loaded:", err)
+		return
+	}
+	if os.Geteuid() != 0 {
+		t.Skip("needs root")
+	}
+	inDirWith(t, map[string]string{"p.toml": "pids = 7"})
+	for invoker, want := range map[string]string{"0": "loaded: <nil>", "65534": "with the invoker's rights"} {
+		child := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^"+t.Name()+"$")
+		child.Env = append(os.Environ(), variable+"=p.toml", "SUDO_UID="+invoker, "SUDO_GID="+invoker)
+		if out, err := child.CombinedOutput(); !strings.Contains(string(out), want) {
+			t.Errorf("as %s: %v: %s", invoker, err, out)
+		}
 	}
 }
