@@ -104,7 +104,7 @@ func TestAClosedFirewallKeepsItsTable(t *testing.T) {
 
 func TestStagedSpansComeWithTheNextReplaceOnly(t *testing.T) {
 	f, ns := newFirewall(t)
-	f.Stage(oneAddress("203.0.113.1")) //nolint:staticcheck // deprecated, and kept working
+	f.Stage(oneAddress("203.0.113.1"))
 	must(t, f.Replace(oneAddress("203.0.113.3"), nil))
 	if got := listed(t, ns); len(got) != 2 || !got["203.0.113.1"] || !got["203.0.113.3"] {
 		t.Errorf("the table has %v", got)

@@ -15,7 +15,7 @@ func LogUnanswered() error {
 	if err != nil {
 		return err
 	}
-	defer c.close() //nolint:errcheck // nothing is pending
+	defer c.close()
 
 	watch := preroutingChain("watch", nftables.ChainPriorityFilter, nftables.ChainPolicyAccept)
 	watch.add(arrivedOn(expr.CmpOpNeq, loopbackIndex), accept())

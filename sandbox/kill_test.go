@@ -37,7 +37,8 @@ if not os.fork():
 }
 
 func TestKillEndsTheWholeTreeAndNoOther(t *testing.T) {
-	lab.Need(t, "python3", "flock")
+	lab.Need(t, "python3")
+	lab.Need(t, "flock")
 	s := newSession(t)
 	s.output(shell("exec 9>left; flock 9; setsid sleep 100 >/dev/null 2>&1 &"))
 	neighbour, _ := s.start(shell("while :; do /bin/true; done"))

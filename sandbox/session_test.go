@@ -51,7 +51,10 @@ type session struct {
 
 func newSession(t *testing.T, flags ...string) session {
 	t.Helper()
-	cfg, err := sandbox.LoadPolicy(append([]string{"--workdir", "/home/sandbox", "--env", "PATH=/usr/bin:/bin"}, flags...)...)
+	if !slices.Contains(flags, "--workdir") {
+		flags = append(flags, "--workdir", "/home/sandbox")
+	}
+	cfg, err := sandbox.LoadPolicy(append([]string{"--env", "PATH=/usr/bin:/bin"}, flags...)...)
 	if err != nil {
 		t.Fatal(err)
 	}

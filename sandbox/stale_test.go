@@ -11,7 +11,8 @@ import (
 func TestStaleTellsWhetherANewSandboxWouldDiffer(t *testing.T) {
 	lab.Need(t, "git")
 	const scene = `mkdir -p project/src project/nested data; git init -q project; git init -q project/nested
-		echo KEY=1 >project/.env; echo code >project/src/x; echo sk-first-value >key; chmod 600 key`
+		for name in .env .env.a .env.b nested/a.pem nested/b.pem src/c.pem; do echo KEY=1 >project/$name; done
+		echo code >project/src/x; echo sk-first-value >key; chmod 600 key`
 	for change, want := range map[string]bool{
 		"true":                                               false,
 		"echo more >>project/src/x":                          false,
@@ -37,7 +38,7 @@ func TestStaleTellsWhetherANewSandboxWouldDiffer(t *testing.T) {
 			}
 			onHost(scene)
 			cfg, err := sandbox.LoadPolicy("--rw", "project", "--workdir", "project", "--ro", "data", "--hide", "project/**/*.pem",
-				"--audit", "log", "--allow", "api.internal:443", "--secret", "KEY=key@api.internal")
+				"--audit", "log", "--allow", "api.internal:443", "--secret", "KEY@api.internal=key")
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -47,8 +48,10 @@ func TestStaleTellsWhetherANewSandboxWouldDiffer(t *testing.T) {
 			}
 			defer box.Close()
 			onHost(change)
-			if got := box.Stale(); got != want {
-				t.Errorf("Stale is %v", got)
+			for range 10 { // a plan must not depend on the order of a map
+				if got := box.Stale(); got != want {
+					t.Fatalf("Stale is %v", got)
+				}
 			}
 		})
 	}

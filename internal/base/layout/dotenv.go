@@ -105,8 +105,8 @@ func (p *planner) hideEnvFiles(dir string) {
 			file.dotenv.links = nil // their first is out of reach now
 		}
 	}
-	for path, file := range found {
-		if file.dotenv.closed {
+	for _, path := range slices.Sorted(maps.Keys(found)) {
+		if file := found[path]; file.dotenv.closed {
 			p.hideWhole(path, "cannot be searched for what "+file.dotenv.name+" links to")
 			p.fixLinks(file.dotenv.links)
 		} else {

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/egressbox/egressbox/internal/base/plan"
@@ -111,5 +112,6 @@ func (p *planner) views(path string) []view {
 			}
 		}
 	}
+	slices.SortFunc(views, func(a, b view) int { return strings.Compare(a.dest, b.dest) })
 	return views
 }

@@ -3,7 +3,9 @@ package layout
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/egressbox/egressbox/internal/base/plan"
@@ -45,8 +47,8 @@ func (p *planner) instructGit() {
 	p.watchIndexes(standIns)
 
 	config, count := standInFilter, 0
-	for repo, names := range standIns {
-		if len(names) > 0 {
+	for _, repo := range slices.SortedFunc(maps.Keys(standIns), byTop) {
+		if names := standIns[repo]; len(names) > 0 {
 			count++
 			config += p.putGitSettings(repo, names, fmt.Sprint(gitSettingsDir, "/", count))
 		}

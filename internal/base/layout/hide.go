@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"maps"
 	"bytes"
 	"fmt"
 	"io/fs"
@@ -96,8 +97,8 @@ func (p *planner) hideSecrets(ofToolchains []string) {
 	p.hiddenDirs = slices.DeleteFunc(p.hiddenDirs, func(dir *plan.Entry) bool { return p.entries[dir.Dest] != dir })
 	p.readIndexes()
 	p.settleEnvFiles()
-	for path, file := range p.hiddenFiles {
-		p.coverFile(path, file)
+	for _, path := range slices.Sorted(maps.Keys(p.hiddenFiles)) {
+		p.coverFile(path, p.hiddenFiles[path])
 	}
 	for _, dir := range p.hiddenDirs {
 		p.coverTrackedFiles(dir)

@@ -232,7 +232,8 @@ func (p *planner) looked(err error) bool {
 	return err == nil
 }
 
-// finish orders the entries, and marks those that lie in a host directory.
+// finish marks the entries that lie in a host directory. It puts everything in order, since
+// two plans of the same files must be equal.
 func (p *planner) finish() (Layout, error) {
 	for _, dest := range slices.Sorted(maps.Keys(p.entries)) {
 		entry, above := p.entries[dest], p.cover(filepath.Dir(dest))
@@ -240,6 +241,8 @@ func (p *planner) finish() (Layout, error) {
 		if entry.Exists && !entry.Optional && !p.hasMountPoint(entry, above) {
 			return Layout{}, fmt.Errorf("cannot put %s in the sandbox: it would have to be created in %s on the host; create it there, or choose another place", dest, above.Source)
 		}
+		slices.Sort(entry.Omit)
+		slices.Sort(entry.Pins)
 		p.Entries = append(p.Entries, *entry)
 		p.noteHostPaths(entry, above)
 	}

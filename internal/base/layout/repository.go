@@ -179,9 +179,10 @@ func (r *repository) takesCommits() bool {
 	return r != nil && (r.mount.Kind == plan.Writable || r.mount.Kind == plan.Overlay)
 }
 
+func byTop(a, b *repository) int { return strings.Compare(a.top, b.top) }
+
 // watchIndexes notes what to compare after the run.
 func (p *planner) watchIndexes(repos map[*repository][]string) {
-	byTop := func(a, b *repository) int { return strings.Compare(a.top, b.top) }
 	for _, repo := range slices.SortedFunc(maps.Keys(repos), byTop) {
 		index := Index{Top: repo.top, Hash: repo.hash, Entries: repo.entries, Err: repo.err, Since: p.Watch.since}
 		index.Objects = p.layersOf(repo.common + "/objects")
