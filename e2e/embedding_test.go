@@ -73,8 +73,13 @@ func init() {
 }
 `
 
-// buildApplication builds a module of its own that uses this checkout.
 func buildApplication(t *testing.T, b *box.Box, settings string) string {
+	t.Helper()
+	return buildModule(t, b, map[string]string{"main.go": application, "settings/settings.go": settings})
+}
+
+// buildModule builds a module of its own that uses this checkout, and returns its program.
+func buildModule(t *testing.T, b *box.Box, files map[string]string) string {
 	t.Helper()
 	if os.Getenv("EGRESSBOX") != "" {
 		t.Skip("needs Go and the checkout")
@@ -87,8 +92,9 @@ func buildApplication(t *testing.T, b *box.Box, settings string) string {
 	b.Write("go.mod", strings.Replace(b.Read(checkout+"/go.mod"), module, "example.com/app", 1)+
 		"require "+module+" v0.0.0\nreplace "+module+" => "+checkout+"\n")
 	b.Write("go.sum", b.Read(checkout+"/go.sum"))
-	b.Write("main.go", application)
-	b.Write("settings/settings.go", settings)
+	for name, text := range files {
+		b.Write(name, text)
+	}
 	build := exec.Command("go", "build", "-buildvcs=false", "-o", "app", ".")
 	build.Dir, build.Env = b.Dir, append(os.Environ(), "CGO_ENABLED=0", "GOPROXY=off")
 	if output, err := build.CombinedOutput(); err != nil {

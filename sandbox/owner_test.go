@@ -135,7 +135,7 @@ func TestStandInThatIsStagedFailsThatCommand(t *testing.T) {
 	}
 	s := newSession(t, "--rw", dir, "--workdir", dir)
 	s.prints(shell("echo before"), "before\n")
-	p, output := s.start(shell("git add -f .env"))
+	p, output := s.start(shell("GIT_CONFIG_NOSYSTEM=1 git add .env"))
 	if exit := s.wait(p); exit.Code != 125 {
 		t.Errorf("%+v, %q", exit, output)
 	}

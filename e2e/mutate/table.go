@@ -2,7 +2,9 @@ package main
 
 import "slices"
 
-func mutations() []mutation { return slices.Concat(network(), interception(), files(), process()) }
+func mutations() []mutation {
+	return slices.Concat(network(), interception(), files(), process(), session())
+}
 
 func replace(file, old, replacement string) []edit { return []edit{{file, old, replacement}} }
 
@@ -142,5 +144,20 @@ func process() []mutation {
 		{"limits: CPU time", "e2e TestLimitCPUTime/watchdog", never(limits+"watch.go", "l.CPUTime > 0")},
 		{"control: a command cannot control a run", "e2e TestCommandCannotControlARun",
 			replace("internal/cli/control/peer.go", "if len(theirs) != len(ours) ||", "if false && len(theirs) != len(ours) && ")},
+	}
+}
+
+// These tests run in a PID namespace of their own, and each of their processes ends by itself in time.
+func session() []mutation {
+	const pid1 = "internal/runtime/native/pid1/"
+	return []mutation{
+		{"session: a kill ends the whole tree", "sandbox TestKillEndsTheWholeTreeAndNoOther/setsid", never(pid1+"command.go", "c.tree != nil")},
+		{"session: a kill ends no other tree", "sandbox TestKillEndsTheWholeTreeAndNoOther/setsid", replace(pid1+"tree.go", "name == t.name", `name != ""`)},
+		{"session: no link to init's descriptors", "sandbox TestPlantedLinksDoNotLeadToInitsFiles", replace(pid1+"confine.go", "script.CloseOtherFiles()", "")},
+		{"session: one limit on tasks", "sandbox TestLimitsSpanTheSession/pids",
+			replace(pid1+"confine.go", "s.userNamespace = namespace", "_ = namespace")},
+		{"session: later commands are filtered", "sandbox TestEveryCommandIsConfinedAsTheFirst",
+			replace(pid1+"confine.go", "addFilter(script, s.Filter)", "if s.userNamespace == nil { addFilter(script, s.Filter) }")},
+		{"made ahead: a new file to hide", "sandbox TestStaleTellsWhetherANewSandboxWouldDiffer", never("internal/runtime/box.go", "!b.root.Equal(root)")},
 	}
 }

@@ -118,7 +118,7 @@ var landmarks = []landmark{
 	{"setting a limit", child, unix.SYS_PRLIMIT64},
 	{"emptying the bounding set", child, unix.SYS_PRCTL},
 	{"dropping capabilities", child, unix.SYS_CAPSET},
-	{"enforcing Landlock", child, unix.SYS_LANDLOCK_RESTRICT_SELF},
+	{"enforcing Landlock", initial, unix.SYS_LANDLOCK_RESTRICT_SELF},
 	{"loading a seccomp filter", child, unix.SYS_SECCOMP},
 	{"starting the command", child, unix.SYS_EXECVE},
 }
