@@ -21,9 +21,9 @@ import (
 // they are routed. It cannot be dialled.
 const RelayPort = 1
 
-// ForwardMark is on each packet that a routed gateway has admitted, and is above every profile.
-// The gateway must have no route outward for any other: when its namespace ends, the kernel removes
-// these rules before the links, perhaps while the command still runs (promise 2).
+// ForwardMark is on each packet that a routed gateway has admitted, and is above every profile. The
+// gateway must have no route outward for any other: when its namespace ends, the kernel removes these
+// rules before the links, perhaps while the command still runs (promise 2: fail closed).
 const ForwardMark = 1 << 30
 
 const tableName = "egressbox"

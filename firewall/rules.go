@@ -20,7 +20,7 @@ const (
 	chainSkip   = "skip" // has the destinations that are spared the hold
 )
 
-// chains returns the gateway's rule set, with nothing admitted yet (promise 1).
+// chains returns the gateway's rule set, with nothing admitted yet (promise 1: default deny).
 func (c Config) chains() []*chain {
 	refuse := plainChain(chainRefuse)
 	refuse.add(tcpFlag(tcpSYN, 0), reset()) // the tail of a flow that was cut: nothing to explain

@@ -41,7 +41,8 @@ func run(t *testing.T, cfg *policy.Config, command sandbox.Command) (string, san
 		defer close(made)
 		box, err = sandbox.New(cfg, sandbox.Options{Stdout: writer})
 	}()
-	if <-made; err != nil {
+	<-made
+	if err != nil {
 		t.Fatal(err)
 	}
 	_ = writer.Close()

@@ -129,8 +129,8 @@ func (n *Network) Inside() (files map[string][]byte, env []string) {
 	return files, env
 }
 
-// Connect takes over conn, whose other end is with gateway.Serve, and returns once the policy is
-// enforced and everything is served. The command must not start if it fails (promise 2).
+// Connect takes over conn, whose other end is with gateway.Serve, and returns once the policy is enforced
+// and everything is served. The command must not start if it fails (promise 2: fail closed).
 func (n *Network) Connect(conn *initrpc.Conn) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()

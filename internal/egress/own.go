@@ -16,7 +16,8 @@ const maxDumps = 32
 
 var errChanging = errors.New("they keep changing")
 
-// ownAddrs knows the host's own addresses, which wildcards must not reach (promise 5).
+// ownAddrs knows the host's own addresses, which wildcards must not reach (promise 5: names do not lead
+// inward).
 //
 // It holds a socket on which the kernel announces each change. Nothing waits on it: read looks
 // whether anything has arrived, so an answer is never stale and an idle run does no work.

@@ -1,5 +1,5 @@
-// Package layout decides what the sandbox's root holds (promise 8) and what its
-// environment is (promise 9). It reads the host, and changes nothing.
+// Package layout decides what the sandbox's root holds (promise 8: read-only and private) and what its
+// environment is (promise 9: nothing inherited). It reads the host, and changes nothing.
 package layout
 
 import (

@@ -101,8 +101,8 @@ func readSecret(secret policy.Secret, cfg *policy.Config) (string, error) {
 	return value, nil
 }
 
-// readFile follows no link that a command could have made (promise 11): it
-// would choose which of the caller's files is sent to the host.
+// readFile follows no link that a command could have made (promise 11: only the operator grants): it would
+// choose which of the caller's files is sent to the host.
 func readFile(name string, cfg *policy.Config) ([]byte, error) {
 	granted, err := grants.New(&policy.Config{RW: cfg.RW, Scratch: cfg.Scratch}, false)
 	if err != nil {

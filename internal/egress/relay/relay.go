@@ -1,7 +1,6 @@
-// Package relay carries the flows that the firewall admitted to ordinary host
-// sockets. It asks the judge about each flow before any byte moves, checks the
-// names that the client presents (promise 4), and otherwise stays out of the
-// way (promise 7).
+// Package relay carries the flows that the firewall admitted to ordinary host sockets. It asks the judge
+// about each flow before any byte moves, checks the names that the client presents (promise 4: a shared
+// address is no way in), and otherwise stays out of the way (promise 7: allowed traffic just works).
 //
 //	hold.go    keeps a connect waiting for the far side's answer; busy.go says when not to
 //	tcp.go     accepts a flow, and publishes ports

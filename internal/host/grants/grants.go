@@ -1,6 +1,5 @@
-// Package grants resolves the host paths that a policy names, and holds the
-// rule that the host side follows no symlink the command could have made
-// (promise 11).
+// Package grants resolves the host paths that a policy names, and holds the rule that the host side
+// follows no symlink the command could have made (promise 11: only the operator grants).
 package grants
 
 import (

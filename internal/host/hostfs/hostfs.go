@@ -1,7 +1,6 @@
-// Package hostfs opens host paths without following symlinks behind the
-// caller's back (promise 11). Resolve reports each link on the way, so that the
-// caller can judge it; Open then follows none, so that a link swapped in
-// meanwhile is an error.
+// Package hostfs opens host paths without following symlinks behind the caller's back (promise 11: only
+// the operator grants). Resolve reports each link on the way, so that the caller can judge it; Open then
+// follows none, so that a link swapped in meanwhile is an error.
 package hostfs
 
 import (
@@ -66,8 +65,8 @@ func Resolve(name string) (Path, error) {
 	return path, nil
 }
 
-// Unsure reports whether a look at a path failed without telling anything about it, as for want of
-// memory or descriptors. Whoever looks for something to protect must then stop (promise 2).
+// Unsure reports whether a look at a path failed without telling anything about it, as for want of memory
+// or descriptors. Whoever looks for something to protect must then stop (promise 2: fail closed).
 func Unsure(err error) bool {
 	errno, ok := errors.AsType[unix.Errno](err)
 	return ok && !slices.Contains([]unix.Errno{unix.ENOENT, unix.ENOTDIR, unix.EACCES, unix.EPERM, unix.ELOOP, unix.ENAMETOOLONG}, errno)

@@ -1,6 +1,5 @@
-// Package privilege makes a process started by sudo act as the invoker
-// (promise 10). Root is kept only as the saved uid, so a path is opened with
-// the invoker's rights unless the code asks for more.
+// Package privilege makes a process started by sudo act as the invoker (promise 10: never root). Root is
+// kept only as the saved uid, so a path is opened with the invoker's rights unless the code asks for more.
 package privilege
 
 import (

@@ -1,8 +1,7 @@
-// Package stdio stands between the caller's standard streams and the command's
-// (promise 9). The command never holds a descriptor of the caller's: through
-// one it could reopen a file for writing, connect a socket elsewhere, feed the
-// pipe that a shell reads its script from, or reach the terminal's input queue.
-// It gets pipes and a terminal of its own, and the supervisor copies.
+// Package stdio stands between the caller's standard streams and the command's (promise 9: nothing
+// inherited). The command never holds a descriptor of the caller's: through one it could reopen a file for
+// writing, connect a socket elsewhere, feed the pipe that a shell reads its script from, or reach the
+// terminal's input queue. It gets pipes and a terminal of its own, and the supervisor copies.
 package stdio
 
 import (

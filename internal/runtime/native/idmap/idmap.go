@@ -1,5 +1,5 @@
-// Package idmap lets a command that root started use what root granted it,
-// without being root (promise 10).
+// Package idmap lets a command that root started use what root granted it, without being root (promise 10:
+// never root).
 package idmap
 
 import (

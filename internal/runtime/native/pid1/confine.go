@@ -126,7 +126,8 @@ func (s *server) script(c *command, streams []*os.File) (*fork.Script, error) {
 }
 
 // confine adds everything that a command gives up (promise 9: nothing inherited; promise 10: never root).
-// It is the same for each command (promise 13). Landlock comes from the parentThread.
+// It is the same for each command (promise 13: only the owner steers). Landlock comes from the
+// parentThread.
 func (s *server) confine(script *fork.Script, streams []*os.File) {
 	if s.userNamespace != nil {
 		script.Add("enter the user namespace", unix.SYS_SETNS, s.userNamespace.Fd(), unix.CLONE_NEWUSER)

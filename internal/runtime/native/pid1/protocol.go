@@ -1,7 +1,7 @@
-// Package pid1 is the sandbox's init: this binary again, as PID 1 and root of the
-// sandbox's user namespace. It builds the root, starts commands without any of its
-// own privileges, and reaps. Only the supervisor holds the other end of its connection,
-// so nothing inside can ask it for anything (promise 13).
+// Package pid1 is the sandbox's init: this binary again, as PID 1 and root of the sandbox's user
+// namespace. It builds the root, starts commands without any of its own privileges, and reaps. Only the
+// supervisor holds the other end of its connection, so nothing inside can ask it for anything (promise 13:
+// only the owner steers).
 //
 //	supervisor        init
 //	  Setup     -->
