@@ -1,10 +1,10 @@
 package layout
 
 import (
-	"maps"
 	"bytes"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
