@@ -34,7 +34,7 @@ type Command struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	// Terminal gives the command a terminal of this size, for Session.Exec only. Stdin is typed on it,
-	// followed by Ctrl-D, and Stdout gets all that it shows. Stderr must then be nil.
+	// and after its end Ctrl-D, again and again. Stdout gets all that it shows. Stderr must then be nil.
 	Terminal *TerminalSize
 }
 

@@ -288,6 +288,17 @@ func TestEachCommandHasItsOwnTerminal(t *testing.T) {
 	s.prints(shell("cat typed"), "no newline")
 }
 
+func TestEveryReaderOfATerminalSeesTheEndOfItsInput(t *testing.T) {
+	s := newSession(t)
+	// cat takes one Ctrl-D. A line editor loses any that was typed before it took over the terminal.
+	command := shell(`cat; cat; bash --norc -i; echo ended`)
+	command.Stdin, command.Terminal = strings.NewReader("line\n"), &sandbox.TerminalSize{Rows: 24, Columns: 80}
+	command.Timeout = 30 * time.Second
+	if screen := s.output(command); !strings.HasSuffix(screen, "ended\r\n") {
+		t.Errorf("the screen had %q", screen)
+	}
+}
+
 func TestSessionIsLoggedAndEndsOnce(t *testing.T) {
 	lab.Need(t, "curl")
 	log := filepath.Join(t.TempDir(), "log")

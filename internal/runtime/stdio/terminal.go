@@ -16,6 +16,8 @@ const (
 	maxLastScreen = 256 << 10
 	// endOfFile is Ctrl-D.
 	endOfFile = 4
+	// endOfFilePause is the time from one Ctrl-D to the next, once the input has ended.
+	endOfFilePause = 250 * time.Millisecond
 )
 
 // A Size is that of a terminal, in characters.
@@ -38,13 +40,20 @@ func NewTerminal(size Size, keys io.Reader, screen io.Writer) *Streams {
 	return s
 }
 
-// typeKeys ends the input as a person would.
+// typeKeys ends the input as a person would: with Ctrl-D, until the terminal is hung up. One is not
+// enough, because it ends one read only, and the kernel spoils it if a line editor starts before that read.
 func (s *Streams) typeKeys(keys io.Reader) {
 	end := []byte{endOfFile}
 	if last := s.copyInput(s.master, keys); last != 0 && last != '\n' && last != '\r' {
 		end = append(end, endOfFile) // in the middle of a line, the first only ends that line
 	}
-	_, _ = s.master.Write(end)
+	for {
+		if _, err := s.master.Write(end); err != nil {
+			return
+		}
+		end = end[:1]
+		time.Sleep(endOfFilePause)
+	}
 }
 
 // Resize changes the size of a terminal from NewTerminal. It must follow Start.
