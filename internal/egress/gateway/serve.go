@@ -29,6 +29,7 @@ type server struct {
 }
 
 // Serve builds the network, and then does what a Client asks until conn closes. Errors go to the Client.
+// It calls afterBuild in between, even if the build has failed.
 //
 // This is all that Serve needs from the process that hosts it:
 //   - A new network namespace, in which no interface is up. It becomes the sandbox's.
@@ -38,11 +39,12 @@ type server struct {
 //   - To outlive the run. What Serve built ends with the process, and the sandbox is then cut off.
 //
 // The process must keep the command from those capabilities, and from its own memory and descriptors.
-func Serve(conn *initrpc.Conn, mode policy.NetMode, proc *os.File) {
+func Serve(conn *initrpc.Conn, mode policy.NetMode, proc *os.File, afterBuild func()) {
 	defer conn.Close() // or a Client would wait for ever for a reply that could not be sent
 	s := &server{mode: mode, proc: proc}
 	files, buildErr := s.build()
 	sendErr := sendReply(conn, files, buildErr)
+	afterBuild()
 	if buildErr != nil || sendErr != nil || mode == policy.NetNone {
 		return
 	}

@@ -99,7 +99,8 @@ func (s *server) setUp(netMode string) error {
 	if s.proc, err = rootfs.NewProc(); err != nil {
 		return err
 	}
-	go gateway.Serve(initrpc.New(os.NewFile(gatewayFD, "gateway")), policy.NetMode(mode), s.proc)
+	networkBuilt := make(chan struct{})
+	go gateway.Serve(initrpc.New(os.NewFile(gatewayFD, "gateway")), policy.NetMode(mode), s.proc, func() { close(networkBuilt) })
 	resetSignals()
 	s.parent = newParentThread()
 
@@ -137,6 +138,8 @@ func (s *server) setUp(netMode string) error {
 		s.send(Ready{Proc: s.proc, Private: s.root.Private, SharedMemory: shared})
 		close(s.ready)
 	}()
+	// A fork before this would slow the build: each page that it then wrote would first have to be copied.
+	<-networkBuilt
 	return nil
 }
 
