@@ -97,13 +97,11 @@ func receive[Reply any](conn *initrpc.Conn) (Reply, error) {
 	return reply, errLost(err)
 }
 
-// call sends a request and waits for its reply. It closes spent once the request is sent.
-func call[Reply any](c *Client, request any, spent ...*os.File) (Reply, error) {
+// call sends a request and waits for its reply.
+func call[Reply any](c *Client, request any) (Reply, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err := c.conn.Send(request)
-	initrpc.CloseAll(spent)
-	if err != nil {
+	if err := c.conn.Send(request); err != nil {
 		var none Reply
 		return none, errLost(err)
 	}
@@ -145,13 +143,6 @@ func (c *Client) LogAdmitted() (*os.File, error) { return c.open(logAdmitted{}) 
 // RaiseUplink gives the gateway's interface UplinkName its addresses, one for each family that is
 // to be forwarded, and starts forwarding.
 func (c *Client) RaiseUplink(addrs []netip.Addr) error { return c.do(raiseUplink{addrs}) }
-
-// DeleteUplink deletes the interface UplinkName, and with it the host's end. It closes spent
-// without waiting for the kernel: the host process holds a copy of each until it ends.
-func (c *Client) DeleteUplink(spent ...*os.File) error {
-	_, err := call[done](c, deleteUplink{spent}, spent...)
-	return err
-}
 
 func unmap(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
 

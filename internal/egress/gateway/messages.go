@@ -15,7 +15,7 @@ import (
 func init() {
 	initrpc.Register(
 		built{}, done{}, opened{}, tapFiles{},
-		admit{}, replace{}, skipHold{}, openFlow{}, logAdmitted{}, raiseUplink{}, deleteUplink{},
+		admit{}, replace{}, skipHold{}, openFlow{}, logAdmitted{}, raiseUplink{},
 		listenInside{}, tapInside{}, holdInside{}, openFlowInside{}, openSocketInside{}, logUnanswered{},
 	)
 }
@@ -51,11 +51,10 @@ type (
 		Spans   []policy.Span
 		Entries []firewall.Entry
 	}
-	skipHold     struct{ Destinations []netip.AddrPort }
-	openFlow     struct{ Dst, Client netip.AddrPort } // opened
-	logAdmitted  struct{}                             // opened
-	raiseUplink  struct{ Addrs []netip.Addr }
-	deleteUplink struct{ Spent []*os.File }
+	skipHold    struct{ Destinations []netip.AddrPort }
+	openFlow    struct{ Dst, Client netip.AddrPort } // opened
+	logAdmitted struct{}                             // opened
+	raiseUplink struct{ Addrs []netip.Addr }
 )
 
 // The requests of a Stack.

@@ -24,8 +24,6 @@ type server struct {
 	inside   *firewall.LoopbackHold // nil until tapInside
 	families int                    // 1, or 2 with IPv6
 	forwards bool                   // the uplink is up
-
-	spent []*os.File // see Client.DeleteUplink
 }
 
 // Serve builds the network, and then does what a Client asks until conn closes. Errors go to the Client.
@@ -84,9 +82,6 @@ func (s *server) handle(request any) (reply any, err error) {
 	case raiseUplink:
 		s.forwards = true
 		return done{}, s.gateway.Do(func() error { return s.raiseUplink(r.Addrs) })
-	case deleteUplink:
-		s.spent = append(s.spent, r.Spent...)
-		return done{}, s.deleteUplink()
 
 	case listenInside:
 		return asOpened(socket{proto: r.Proto, local: r.Local}.open())
@@ -135,14 +130,6 @@ func (s *server) skipHold(destinations []netip.AddrPort) error {
 		err = errors.Join(err, s.inside.Skip(destinations))
 	}
 	return err
-}
-
-func (s *server) deleteUplink() error {
-	link, err := s.links.Find(UplinkName)
-	if err != nil {
-		return err
-	}
-	return link.Delete()
 }
 
 func (s *server) tapInside() (tap tapFiles, err error) {

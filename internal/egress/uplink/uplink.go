@@ -12,14 +12,12 @@ import (
 	"net/netip"
 	"os"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/egress/gateway"
 	"github.com/egressbox/egressbox/internal/host/privilege"
-	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/netns"
 )
 
@@ -29,22 +27,16 @@ const (
 	// A route shorter than catchAllBits is a VPN's way to say "everything", not a network.
 	catchAllBits = 8
 	uplinkMTU    = 1500
-
-	// Init needs well under a millisecond to delete the link, unless the host is very busy.
-	deletePoll    = time.Millisecond
-	deleteTimeout = time.Second
 )
 
 // A Gateway configures its own end of the link. See gateway.Client.
 type Gateway interface {
 	RaiseUplink(addrs []netip.Addr) error
-	DeleteUplink(spent ...*os.File) error
 }
 
 // An Uplink joins one gateway to the host. It is not safe for concurrent use.
 type Uplink struct {
 	ipv6     bool
-	client   Gateway
 	links    *netns.Links
 	link     *netns.Link
 	firewall *firewall.Host
@@ -81,7 +73,6 @@ func (u *Uplink) IPv6() bool { return u.ipv6 }
 // Attach connects a gateway, whose namespace is ns, to the host. own is as for SetOwn. It returns
 // warnings about the host's firewall. Close undoes it, also after an error.
 func (u *Uplink) Attach(client Gateway, ns *os.File, own []netip.Addr) (warnings []string, err error) {
-	u.client = client
 	err = privilege.AsRoot(func() (err error) {
 		if u.links, err = netns.OpenLinks(); err != nil {
 			return err
@@ -102,7 +93,7 @@ func (u *Uplink) Attach(client Gateway, ns *os.File, own []netip.Addr) (warnings
 		if warnings, err = u.firewall.OpenForward(u.ipv6); err != nil {
 			return err
 		}
-		return u.raise(addrs)
+		return u.raise(client, addrs)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("--net routed: %w", err)
@@ -159,7 +150,7 @@ func nth(pool netip.Prefix, n int) netip.Addr {
 	return addr
 }
 
-func (u *Uplink) raise(addrs []netip.Addr) error {
+func (u *Uplink) raise(client Gateway, addrs []netip.Addr) error {
 	if err := u.link.Up(); err != nil {
 		return err
 	}
@@ -171,7 +162,7 @@ func (u *Uplink) raise(addrs []netip.Addr) error {
 			return fmt.Errorf("a routing rule of the host keeps replies from the sandbox; send them to the main table with `ip rule add to %s lookup main`", poolOf(addr))
 		}
 	}
-	if err := u.client.RaiseUplink(addrs); err != nil {
+	if err := client.RaiseUplink(addrs); err != nil {
 		return err
 	}
 	return u.link.WaitReady()
@@ -193,46 +184,21 @@ func (u *Uplink) SetOwn(own []netip.Addr) error {
 	return privilege.AsRoot(func() error { return u.firewall.SetOwn(own) })
 }
 
-// Close removes the rules and the link. Init may still be busy with the latter on return.
+// Close removes the rules and the link. The kernel takes some tens of milliseconds over the link.
 func (u *Uplink) Close() error {
 	return privilege.AsRoot(func() (err error) {
-		var spent []*os.File
 		if u.firewall != nil {
 			var socket *os.File
 			if socket, err = u.firewall.Close(); socket != nil {
-				spent = append(spent, socket) // of no use to init: the kernel checks each sender's capabilities
+				defer socket.Close() // last, when the grace period that it would wait for has passed
 			}
 		}
-		if u.link == nil {
-			initrpc.CloseAll(spent)
-		} else {
-			err = errors.Join(err, u.deleteLink(spent))
+		if u.link != nil {
+			err = errors.Join(err, u.link.Delete())
 		}
 		if u.links != nil {
 			u.links.Close()
 		}
 		return err
 	})
-}
-
-// Whoever deletes a link is kept in the kernel long after it has gone. So init is asked to, since
-// no one waits for its exit, and the supervisor does it only if init cannot.
-func (u *Uplink) deleteLink(spent []*os.File) error {
-	answered := make(chan struct{})
-	go func() {
-		defer close(answered)
-		_ = u.client.DeleteUplink(spent...)
-	}()
-	u.awaitGone(answered)
-	return u.link.Delete()
-}
-
-func (u *Uplink) awaitGone(giveUp <-chan struct{}) {
-	for deadline := time.Now().Add(deleteTimeout); u.link.Exists() && time.Now().Before(deadline); {
-		select {
-		case <-giveUp:
-			return
-		case <-time.After(deletePoll):
-		}
-	}
 }
