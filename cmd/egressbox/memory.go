@@ -19,7 +19,7 @@ func init() {
 	}
 }
 
-// startingTime is enough to read and load the longest list.
+// startingTime covers the reading of a list of 100,000 rules, which makes most of a start's garbage.
 const startingTime = 500 * time.Millisecond
 
 // pauseCollector spares a start the collections that a long list would set off, which free next to
