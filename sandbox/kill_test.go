@@ -180,17 +180,24 @@ func TestLimitsSpanTheSession(t *testing.T) {
 		})
 	}
 
-	t.Run("pids", func(t *testing.T) {
-		s := newSession(t, "--pids", "10")
-		fill := python(`
+	const fill = `
 import os, time
 for made in range(20):
     try:
         if not os.fork(): os.close(1); os.close(2); time.sleep(100); os._exit(0)
     except BlockingIOError: break
     if made == 5: made = 6; break
-print(made)`)
-		s.prints(fill, "6\n")
-		s.prints(fill, "3\n")
+print(made)`
+	t.Run("pids", func(t *testing.T) {
+		s := newSession(t, "--pids", "10")
+		s.prints(python(fill), "6\n")
+		s.prints(python(fill), "3\n")
+	})
+	// Without --pids there is no cgroup, and RLIMIT_NPROC alone must count all the commands' tasks.
+	t.Run("rlimit", func(t *testing.T) {
+		s := newSession(t)
+		const lower = "import resource; resource.setrlimit(resource.RLIMIT_NPROC, (10, 10))"
+		s.prints(python(lower+fill), "6\n")
+		s.prints(python(lower+fill), "3\n")
 	})
 }

@@ -63,7 +63,7 @@ func network() []mutation {
 func interception() []mutation {
 	const dir = "internal/egress/intercept/"
 	return []mutation{
-		{"HTTP: method and path", "e2e TestHTTPRulesWithCurl", replace("policy/request.go", "r.request.allows(req, path, read)", "true")},
+		{"HTTP: method and path", "e2e TestHTTPRulesWithCurl", replace("policy/request.go", "r.request.allows(req, path, read)", "r.request.allows(req, path, read) || true")},
 		{"HTTP: every reading of an encoded slash", "policy TestHTTPRules", replace("policy/request.go", "range readingsOf(path)", "range readingsOf(path)[:1]")},
 		{"HTTP: Host matches the TLS name", "internal/egress/intercept TestRequestsThatAreRefused", never("internal/egress/judge/request.go", "!sameHost(r.Host, on.Host)")},
 		{"HTTP: the server's certificate", "internal/egress/intercept TestSecretIsNotSentToAnUnverifiedServer",
@@ -154,7 +154,7 @@ func session() []mutation {
 		{"session: a kill ends the whole tree", "sandbox TestKillEndsTheWholeTreeAndNoOther/setsid", never(pid1+"command.go", "c.tree != nil")},
 		{"session: a kill ends no other tree", "sandbox TestKillEndsTheWholeTreeAndNoOther/setsid", replace(pid1+"tree.go", "name == t.name", `name != ""`)},
 		{"session: no link to init's descriptors", "sandbox TestPlantedLinksDoNotLeadToInitsFiles", replace(pid1+"confine.go", "script.CloseOtherFiles()", "")},
-		{"session: one limit on tasks", "sandbox TestLimitsSpanTheSession/pids",
+		{"session: one limit on tasks", "sandbox TestLimitsSpanTheSession/rlimit",
 			replace(pid1+"confine.go", "s.userNamespace = namespace", "_ = namespace")},
 		{"session: later commands are filtered", "sandbox TestEveryCommandIsConfinedAsTheFirst",
 			replace(pid1+"confine.go", "addFilter(script, s.Filter)", "if s.userNamespace == nil { addFilter(script, s.Filter) }")},
