@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -94,6 +95,8 @@ func TestSessionDoesNotExposeItsOwnersProgram(t *testing.T) {
 	b.Own("app")
 	args := slices.Concat([]string{app, "--net", "none"}, inShell("ln -s /proc/self/exe /tmp/make"), []string{"--", "/tmp/make", "spoil"})
 	b.RunCmd(b.Command(app, args[1:]...)).Exits(0)
+	// Landlock's rule for a grant covers the host's own path to the file too.
+	b.RunCmd(b.Command(app, append([]string{"--rw", filepath.Dir(app)}, args[1:]...)...)).Shows("spoiling")
 	b.RunCmd(b.Command("python3", append([]string{"-c", withoutLandlock}, args...)...)).Shows("spoiling")
 	if info, err := os.Stat(app); err != nil || info.Mode().Perm() != 0o755 {
 		t.Errorf("the program is now %v: %v", info.Mode(), err)

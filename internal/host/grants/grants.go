@@ -113,6 +113,38 @@ func newSet(cfg *policy.Config, findScratch func(s *Set) (exists bool, err error
 	return s, err
 }
 
+// MayCover reports whether path, or a directory above it, is one of cfg's writable grants, under
+// whatever name. It needs no Set, and reports true if it cannot tell.
+func MayCover(cfg *policy.Config, path string) bool {
+	roots, err := writableRoots(cfg)
+	if err != nil {
+		return true
+	}
+	for _, root := range roots {
+		granted, err := os.Stat(root)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // a scratch directory that is yet to be made
+		}
+		if err != nil || mayLieIn(path, granted) {
+			return true
+		}
+	}
+	return false
+}
+
+func mayLieIn(path string, top fs.FileInfo) bool {
+	for {
+		if info, err := os.Stat(path); err != nil || os.SameFile(info, top) {
+			return true
+		}
+		parent := filepath.Dir(path)
+		if parent == path {
+			return false
+		}
+		path = parent
+	}
+}
+
 // writableRoots is where cfg's writable grants lead. A wrong path is left to newGrant.
 func writableRoots(cfg *policy.Config) ([]string, error) {
 	var roots []string

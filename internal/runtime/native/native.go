@@ -85,7 +85,7 @@ func (Runtime) Spawn(cfg *policy.Config, who runtime.Identity, use runtime.Use) 
 	if in.gateway, gateway, err = initrpc.Pair(); err != nil {
 		return nil, errors.Join(err, in.limits.Close(), in.control.Close(), control.Close())
 	}
-	in.init = startInit(initSpec{identity: who, net: cfg.Net, use: use, control: control, gateway: gateway})
+	in.init = startInit(initSpec{identity: who, config: cfg, use: use, control: control, gateway: gateway})
 	return in, nil
 }
 

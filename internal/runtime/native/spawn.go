@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/host/privilege"
 	"github.com/egressbox/egressbox/internal/runtime"
 	"github.com/egressbox/egressbox/internal/runtime/native/landlock"
@@ -31,7 +32,7 @@ func init() { pid1.Main() }
 // An initSpec is what init is started with.
 type initSpec struct {
 	identity runtime.Identity
-	net      policy.NetMode
+	config   *policy.Config
 	use      runtime.Use
 	// control and gateway are init's ends of the two connections.
 	control, gateway *os.File
@@ -128,7 +129,7 @@ func (p *initProcess) spawn(spec initSpec) error {
 		program = "/proc/self/fd/" + strconv.Itoa(len(attr.Files))
 		attr.Files = append(attr.Files, copied.Fd())
 	}
-	if p.pid, err = syscall.ForkExec(program, []string{pid1.Name, strconv.Itoa(int(spec.net))}, attr); err != nil {
+	if p.pid, err = syscall.ForkExec(program, []string{pid1.Name, strconv.Itoa(int(spec.config.Net))}, attr); err != nil {
 		return fmt.Errorf("create the sandbox's namespaces for uid %d: %w", id.UID, err)
 	}
 	p.pidfd = os.NewFile(uintptr(pidfd), "init")
@@ -141,10 +142,17 @@ func whyCopy(spec initSpec) string {
 	if info, err := os.Stat(self); err == nil && info.Mode()&0o005 != 0o005 && privilege.Root() {
 		return fmt.Sprintf("egressbox is not executable by uid %d (fix: chmod 755)", spec.identity.UID)
 	}
+	if spec.use == runtime.OneCommand {
+		return ""
+	}
 	// One command can leave a script that starts with #!/proc/self/exe, and wait for a later one to run it.
 	// That process's /proc/PID/exe would then lead to the host's file, whose mode its owner may change.
-	if spec.use == runtime.ManyCommands && !landlock.Usable() {
+	if !landlock.Usable() {
 		return "without Landlock, a session could reach egressbox's own file"
+	}
+	// Landlock's rule for a directory holds on every path through it, the host's too.
+	if program, err := os.Executable(); err != nil || grants.MayCover(spec.config, program) {
+		return "a session could reach egressbox's own file through a writable grant"
 	}
 	return ""
 }
