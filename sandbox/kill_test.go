@@ -76,14 +76,17 @@ func TestKillFindsAProgramThatCannotBeRead(t *testing.T) {
 	const start = `/opt/x/sleep 100 & until grep -q sleep /proc/$!/comm; do sleep .01; done; echo ready`
 	other, output := s.start(shell("exec 9>other; flock 9; " + start + "; wait"))
 	output.await(t, "ready")
+	unreadable, _ := s.start(sandbox.Command{Args: []string{"/opt/x/sleep", "100"}})
 	p, output := s.start(shell("exec 9>lock; flock 9; (" + start + "); " + start + "; wait"))
 	output.await(t, "ready\nready")
 	p.Kill()
 	s.wait(p)
 	s.prints(shell("flock -w 10 lock echo free"), "free\n")
-	other.Signal(syscall.SIGTERM)
-	if exit := s.wait(other); exit.Signal != syscall.SIGTERM {
-		t.Errorf("the other command: %+v", exit)
+	for _, spared := range []*sandbox.Process{other, unreadable} {
+		spared.Signal(syscall.SIGTERM)
+		if exit := s.wait(spared); exit.Signal != syscall.SIGTERM {
+			t.Errorf("command %d: %+v", spared.Number(), exit)
+		}
 	}
 }
 
@@ -179,6 +182,14 @@ func TestLimitsSpanTheSession(t *testing.T) {
 			}
 		})
 	}
+
+	t.Run("memory while no command runs", func(t *testing.T) {
+		s := newSession(t, "--memory", "100M", "--timeout", "1m")
+		s.output(shell(`(sleep 1; python3 -c "import time; held = b'x' * (300 << 20); time.sleep(100)") >/dev/null 2>&1 &`))
+		if result, err := s.Wait(); err != nil || result.Limit != sandbox.LimitMemory {
+			t.Errorf("%+v, %v", result, err)
+		}
+	})
 
 	const fill = `
 import os, time

@@ -89,6 +89,17 @@ func TestRunningCommandCannotReachInitOrANewCommand(t *testing.T) {
 	}
 }
 
+// The kernel lets a command lower the limits of any process with its uid.
+func TestLimitsPutOnInitReachNoLaterCommand(t *testing.T) {
+	lab.Need(t, "prlimit")
+	s := newSession(t)
+	s.output(shell("sleep 100 >/dev/null 2>&1 & prlimit --pid $! --fsize=0"))
+	s.output(shell("prlimit --pid 1 --fsize=0"))
+	if _, err := s.Exec(t.Context(), shell("true")); err == nil || !strings.Contains(err.Error(), "resource limits") {
+		t.Errorf("the next command: %v", err)
+	}
+}
+
 func TestCommandThatStopsOrKillsEveryoneHoldsNothingUp(t *testing.T) {
 	for _, signal := range []string{"STOP", "KILL"} {
 		s := newSession(t)

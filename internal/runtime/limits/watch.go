@@ -52,6 +52,8 @@ func (e *Enforcer) Watch(proc *os.File, stores []*os.File) <-chan Hit {
 				report(e.oomHit())
 			}
 		})
+	} else if e.memory != nil {
+		e.watchers.Go(func() { e.poll("memory", e.oomCheck, report) })
 	}
 	return hits
 }
@@ -112,6 +114,14 @@ func (e *Enforcer) memoryCheck(proc procfs, stores []*os.File) check {
 		seconds := float64(room) / fillRate / float64(runtime.NumCPU())
 		return nil, time.Duration(min(seconds, 1) * float64(time.Second)), err
 	}
+}
+
+// oomCheck is for cgroup v2, which kills every process itself. If no command was running, nothing else would notice.
+func (e *Enforcer) oomCheck() (*Hit, time.Duration, error) {
+	if e.memory.OOMKilled() {
+		return e.oomHit(), 0, nil
+	}
+	return nil, maxPause, nil
 }
 
 // StopWatching ends the watch. It may be called more than once.

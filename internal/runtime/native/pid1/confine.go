@@ -50,6 +50,9 @@ func (p parentThread) do(job func() error) error {
 // The commands share a user namespace below init's. So they hold nothing over the
 // sandbox's other namespaces, and RLIMIT_NPROC counts their tasks alone.
 func (s *server) fork(request Fork) (_ *command, _ *os.File, err error) {
+	if err := s.checkRlimits(); err != nil {
+		return nil, nil, err
+	}
 	c := &command{id: request.ID, role: request.Role, program: make(chan runtime.Program, 1), reaped: make(chan struct{})}
 	var master *os.File
 	defer func() {
@@ -182,7 +185,7 @@ func (s *server) adopt(c *command) (err error) {
 		}
 	}
 	if c.role == runtime.Guest {
-		c.tree, err = newTree(s.proc, c.PID)
+		c.tree, err = newTree(s.proc, c.PID, func(pid int) bool { return pid != c.PID && s.isCommand(pid) })
 		return err
 	}
 	// The kernel lets Ctrl-Z stop only a group that has a parent in its own session. That parent is init.

@@ -27,6 +27,8 @@ type server struct {
 	parent  parentThread
 	// userNamespace is the commands'. It is nil until the first has made it.
 	userNamespace *os.File
+	// firstLimits are init's own, as the first command inherited them.
+	firstLimits *rlimits
 	// ready is closed once Ready has been sent.
 	ready chan struct{}
 

@@ -159,3 +159,10 @@ func (s *server) note(pid int, status syscall.WaitStatus) {
 		}
 	}
 }
+
+// isCommand tells init's own children from the orphans that it has inherited.
+func (s *server) isCommand(pid int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.byPID[pid] != nil
+}

@@ -31,10 +31,12 @@ type tree struct {
 	// namespace is held open so that the kernel cannot give its name, such as "uts:[4026532401]", to another.
 	namespace *os.File
 	name      string
+	// isOther reports whether a process is the first of another tree.
+	isOther func(pid int) bool
 }
 
-func newTree(proc *os.File, pid int) (t *tree, err error) {
-	t = &tree{proc: proc}
+func newTree(proc *os.File, pid int, isOther func(pid int) bool) (t *tree, err error) {
+	t = &tree{proc: proc, isOther: isOther}
 	path := fmt.Sprint(pid, "/ns/uts")
 	if t.namespace, err = openIn(proc, path, unix.O_RDONLY); err == nil {
 		t.name, err = t.readLink(path)
@@ -129,7 +131,7 @@ func (t *tree) holdsParentOf(pid, ancestors int) (bool, error) {
 		return false, err
 	}
 	if parent <= 1 || ancestors == 0 {
-		return true, nil
+		return !t.isOther(pid), nil
 	}
 	return t.holds(parent, ancestors-1)
 }
