@@ -94,6 +94,6 @@ func (s *Session) tellWhyFailed(exit runtime.Exit) {
 		}
 	}
 	if exit.Message != "" {
-		s.notify(audit.Escape(exit.Message))
+		s.recorder.Warn(exit.Message)
 	}
 }

@@ -46,7 +46,8 @@ type Exit struct {
 // Exec starts a command, confined exactly as every other in the session. It does not wait for it.
 //
 // When ctx is done or the command's timeout has passed, the command is killed with all that it
-// started, and nothing else is. If the command ends by itself, what it started lives on.
+// started, and nothing else is. If the command ends by itself, what it started lives on,
+// unless it is still on the command's terminal, which is then hung up.
 //
 // An error here means that no process could be made. Wait tells of a program or a directory that is missing.
 func (s *Session) Exec(ctx context.Context, command Command) (*Process, error) {

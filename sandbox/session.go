@@ -60,7 +60,7 @@ type Session struct {
 	done   chan struct{}
 	result Result
 	err    error
-	// loss is why the session's own ExitCode is 125, if the sandbox has not failed.
+	// loss says what data was lost or spoiled at the session's end.
 	loss error
 
 	closing  sync.Once

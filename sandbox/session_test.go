@@ -288,6 +288,17 @@ func TestEachCommandHasItsOwnTerminal(t *testing.T) {
 	s.prints(shell("cat typed"), "no newline")
 }
 
+func TestOnlyWhatHasLeftATerminalOutlivesItsCommand(t *testing.T) {
+	lab.Need(t, "flock")
+	s := newSession(t)
+	command := shell(`(exec 9>stays; flock 9; exec setsid sh -c ': >left; exec sleep 100') &
+		(exec 9>goes; flock 9; : >held; exec sleep 100) &
+		until [ -e left ] && [ -e held ]; do sleep .01; done`)
+	command.Terminal = &sandbox.TerminalSize{Rows: 24, Columns: 80}
+	s.output(command)
+	s.prints(shell("flock -w 10 goes echo gone; flock -n stays true || echo alive"), "gone\nalive\n")
+}
+
 func TestEveryReaderOfATerminalSeesTheEndOfItsInput(t *testing.T) {
 	s := newSession(t)
 	// cat takes one Ctrl-D. A line editor loses any that was typed before it took over the terminal.

@@ -86,12 +86,17 @@ func (s *Session) supervise(timeout time.Duration) {
 	if fatal := s.tellLimits(); fatal != "" && s.result.Limit == "" {
 		s.result.Limit, exit.Code = fatal, exitcode.Signalled(syscall.SIGKILL)
 	}
+	s.loss = undelivered
+	spoiled := s.findings.spoilings() > spoiledBefore
+	if spoiled {
+		s.loss = errors.Join(errSpoiled, undelivered)
+	}
 	switch {
 	case exit.Code != 0: // any other status says more
-	case s.findings.spoilings() > spoiledBefore:
-		s.loss, exit.Code = errSpoiled, exitcode.Failed
+	case spoiled:
+		exit.Code = exitcode.Failed
 	case undelivered != nil:
-		s.loss, exit.Code = undelivered, exitcode.Failed
+		exit.Code = exitcode.Failed
 		s.recorder.Warn(undelivered.Error())
 	}
 	s.finish(exit, withRemedy(err))

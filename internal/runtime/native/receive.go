@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime"
 	"github.com/egressbox/egressbox/internal/runtime/native/changes"
@@ -19,6 +21,9 @@ func (in *instance) receive() {
 	if err := in.followCommands(); err != nil {
 		in.err = in.lost(err)
 		in.endChildren(in.err)
+		if in.err == nil && slices.ContainsFunc(in.setup.Plan.Entries, func(e plan.Entry) bool { return e.Kind == plan.Overlay }) {
+			in.err = errors.New("the changes under --overlay are lost: the sandbox was slow to end, and was destroyed before it listed them")
+		}
 		return
 	}
 	in.endChildren(nil)
