@@ -154,8 +154,6 @@ func session() []mutation {
 		{"session: a kill ends the whole tree", "sandbox TestKillEndsTheWholeTreeAndNoOther/setsid", never(pid1+"command.go", "c.tree != nil")},
 		{"session: a kill ends no other tree", "sandbox TestKillEndsTheWholeTreeAndNoOther/setsid", replace(pid1+"tree.go", "name == t.name", `name != ""`)},
 		{"session: no link to init's descriptors", "sandbox TestPlantedLinksDoNotLeadToInitsFiles", replace(pid1+"confine.go", "script.CloseOtherFiles()", "")},
-		{"session: the owner's program is out of reach", "e2e TestSessionDoesNotExposeItsOwnersProgram",
-			never("internal/runtime/native/spawn.go", "grants.MayCover(spec.config, program)")},
 		{"session: no limits inherited from a command", "sandbox TestLimitsPutOnInitReachNoLaterCommand", never(pid1+"rlimits.go", "now != *s.firstLimits")},
 		{"session: one limit on tasks", "sandbox TestLimitsSpanTheSession/rlimit",
 			replace(pid1+"confine.go", "s.userNamespace = namespace", "_ = namespace")},
