@@ -19,20 +19,28 @@ import (
 func (in *instance) receive() {
 	in.changes = overlayChanges{private: in.files.Private, budget: in.setup.Plan.TmpSize}
 	if err := in.followCommands(); err != nil {
-		in.err = in.lost(err)
-		in.endChildren(in.err)
-		if in.err == nil && slices.ContainsFunc(in.setup.Plan.Entries, func(e plan.Entry) bool { return e.Kind == plan.Overlay }) {
-			in.err = errors.New("the changes under --overlay are lost: the sandbox was slow to end, and was destroyed before it listed them")
-		}
+		err = in.lost(err)
+		in.endChildren(err)
+		in.err = in.unlisted(err)
 		return
 	}
 	in.endChildren(nil)
 	listed, err := initrpc.Expect[pid1.Listed](in.control)
 	if err != nil {
-		in.err = in.lost(err)
+		in.err = in.unlisted(in.lost(err))
 		return
 	}
 	in.changes.list, in.err = listed.Changes, listed.Err.OrNil()
+}
+
+// unlisted is the error of a sandbox that has ended, for cause, before init listed the overlays' changes.
+// Without a cause it was destroyed on purpose, which is a failure only if it has an overlay.
+func (in *instance) unlisted(cause error) error {
+	isOverlay := func(entry plan.Entry) bool { return entry.Kind == plan.Overlay }
+	if cause == nil && slices.ContainsFunc(in.setup.Plan.Entries, isOverlay) {
+		return errors.New("the changes under --overlay are lost: the sandbox was slow to end, and was destroyed before it listed them")
+	}
+	return cause
 }
 
 // followCommands returns nil once init says that every process is dead.
