@@ -51,7 +51,7 @@ func (l *lookup) findAddresses(name policy.Name) (finding, error) {
 	if err != nil && qtype == dns.TypeA {
 		return f, err
 	}
-	if f.vetted.Has(l.usable) {
+	if f.vetted.Has(l.usable) && !l.verdict.Late {
 		return f, nil
 	}
 	other, otherErr := l.upstream.ask(l.ctx, l.conf, name, otherType)
@@ -109,6 +109,7 @@ func (l *lookup) admit(a *judge.Answer, ttl uint32) response {
 	if !ruling.Allow { // the policy was reloaded meanwhile
 		return l.refuse(ruling, netip.Addr{})
 	}
+	l.admitted = true
 	l.allow(ruling, addrs, "")
 	return l.addressResponse(addrs, ttl)
 }
@@ -123,7 +124,7 @@ func (l *lookup) narrow(a *judge.Answer) (found bool, problem string) {
 	if a.Keep(l.usable) == 0 {
 		return false, "it has only IPv6 addresses, and there is no route to them"
 	}
-	return a.Keep(func(addr netip.Addr) bool { return addr.Is4() == wantsIPv4 }) > 0, ""
+	return a.Keep(func(addr netip.Addr) bool { return addr.Is4() == wantsIPv4 || l.verdict.Late }) > 0, ""
 }
 
 func (l *lookup) addressResponse(addrs []netip.Addr, ttl uint32) response {

@@ -28,6 +28,8 @@ type lookup struct {
 	question dns.Question
 	conf     *resolvConf
 	verdict  judge.Lookup
+
+	refused, admitted bool // the outcome, for Resolve
 }
 
 // answer refuses with NXDOMAIN, since REFUSED would end the search-list walk of musl and c-ares.
@@ -54,7 +56,7 @@ func (p *Proxy) answer(q dns.Question) response {
 		l.allow(l.verdict.Ruling, nil, "records of type "+dns.Type(q.Qtype).String()+" are not looked up")
 		return response{}
 	default:
-		return l.refuse(l.verdict.Ruling, netip.Addr{})
+		return l.uncovered()
 	}
 }
 
@@ -98,7 +100,7 @@ func (l *lookup) search(find func(policy.Name) (finding, error)) (finding, error
 func (l *lookup) notFound(exists bool, err error) response {
 	switch {
 	case l.verdict.RefusedIfEmpty(exists):
-		return l.refuse(l.verdict.Ruling, netip.Addr{})
+		return l.uncovered()
 	case err != nil:
 		return l.fail(err)
 	case exists:
@@ -113,6 +115,7 @@ func (l *lookup) refuse(r policy.Ruling, addr netip.Addr) response {
 	e := audit.Event{Event: audit.DNS, Verdict: audit.Deny, Host: string(l.verdict.Name), Addr: addr}
 	e.Routine = l.verdict.Action == judge.RefuseQuietly
 	judge.Cite(&e, r)
+	l.refused = true
 	l.record(e)
 	return response{rcode: dns.RcodeNameError}
 }

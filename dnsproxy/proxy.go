@@ -105,7 +105,7 @@ func (p *Proxy) record(e audit.Event) {
 	if p.opts.Record != nil {
 		p.opts.Record(e)
 	}
-	if p.opts.Report != nil {
+	if p.opts.Report != nil && e.Event == audit.DNS {
 		report := Report{Name: e.Host, Allowed: e.Verdict == audit.Allow, Rule: e.Rule, Reason: e.Reason, Fix: e.Fix}
 		if e.Detail != nil {
 			report.Addrs = e.Detail.Answer

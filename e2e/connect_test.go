@@ -87,11 +87,12 @@ for _ in range(3):
 }
 
 func TestPortThatClosesAfterABurstIsRefusedAgain(t *testing.T) {
-	const code = `import socket, sys
-def is_open():
-    with socket.socket() as s: return s.connect_ex((sys.argv[1], 7003)) == 0
-print(all(is_open() for _ in range(200)), flush=True)
-print(next(True for _ in range(100000) if not is_open()), any(is_open() for _ in range(50)))`
+	// A connection that was accepted unheld may be reset before connect returns. That is not yet the refusal.
+	const code = `import errno, socket, sys
+def connect():
+    with socket.socket() as s: return s.connect_ex((sys.argv[1], 7003))
+print(all(connect() == 0 for _ in range(200)), flush=True)
+print(next(True for _ in range(100000) if connect() == errno.ECONNREFUSED), any(connect() == 0 for _ in range(50)))`
 	for host, listen := range listenersAt(t) {
 		server := listen()
 		go func() {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
 	"github.com/egressbox/egressbox/internal/testing/lab"
+	"github.com/egressbox/egressbox/internal/testing/testimage"
 )
 
 // sandboxCalls are what docs/containers.md adds to Docker's default seccomp profile.
@@ -128,6 +129,18 @@ func TestContainerPrivileges(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestContainerRunsAnImageFromAVolume(t *testing.T) {
+	layout := filepath.Join(filepath.Dir(box.Binary()), "image") // which the container sees
+	testimage.Busybox(t).WriteLayout(t, layout)
+	defer os.RemoveAll(layout)
+	c := container{uid: 4242, calls: sandboxCalls, unmasked: true}
+	c.run(t, `export EGRESSBOX_STORE=/app/store
+		egressbox start --name boxed --image oci:/opt/bin/image --overlay / --fake-root
+		egressbox exec boxed -- sh -c 'echo kept >/note; chmod u+s /note'
+		egressbox snapshot boxed ready
+		egressbox --from ready -- cat /note`).Prints("kept\n")
 }
 
 func TestContainerNeedsEachListedCall(t *testing.T) {

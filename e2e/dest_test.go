@@ -29,6 +29,18 @@ func TestScratchAtADestIsStillProtected(t *testing.T) {
 	b.Sh("--scratch w:/workspace", "grep -s s3cret .env; touch .git/hooks/pre-commit 2>/dev/null || echo refused").Prints("refused\n")
 }
 
+func TestTmpfsIsPrivateAndCoversNothing(t *testing.T) {
+	box.Each(t, func(t *testing.T, b *box.Box) {
+		b.Sh("--tmpfs /data/a --workdir /data/a", "echo 42 > made; cat /data/a/made; touch ../b 2>/dev/null || echo refused").Prints("42\nrefused\n")
+		b.Sh("--tmpfs /data/a --tmpfs /data --tmpfs /data --tmpfs /tmp --tmpfs /tmp/new", "ls -A /data/a; touch /data/b /tmp/new/c").Prints("").Silent()
+		b.Sh("--tmpfs /data --tmp-size 1M", "head -c 2M /dev/zero 2>/dev/null > /data/big || echo full").Shows("full")
+		for _, taken := range []string{"/etc", "/etc/passwd", "/usr/new", "/bin/new", "/proc/new", "/home", b.Path("new")} {
+			b.Run("--rw", ".", "--tmpfs", taken, "--", "true").Misuse("--tmpfs " + taken)
+		}
+		b.Outside("ls -A").Prints("")
+	})
+}
+
 func TestAToolchainUnderADestIsExplained(t *testing.T) {
 	b := box.New(t)
 	b.Need("python3")

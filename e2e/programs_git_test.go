@@ -45,23 +45,27 @@ func TestProgramGitOverHTTPS(t *testing.T) {
 	b.Refused("--allow git.site.test:443", "git clone https://forbidden.test/repo.git /tmp/clone")
 }
 
+// serveSSH starts a server on spare.test that takes the new key in the box's directory. It returns the line for known_hosts.
+func serveSSH(t *testing.T, b *box.Box) (knownHost string) {
+	b.Need("git", "ssh", "ssh-keygen")
+	b.Outside("ssh-keygen -q -t ed25519 -N '' -f key")
+	b.Own("key")
+	hostKey := filepath.Join(t.TempDir(), "key")
+	lab.Admin(t, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", hostKey)
+	if err := os.MkdirAll("/run/sshd", 0o755); err != nil { // The lab's own /run.
+		t.Fatal(err)
+	}
+	// A second name for the server's own uid, whose first may be locked.
+	lab.AppendLine(t, "/etc/passwd", fmt.Sprintf("lab-git:*:%d:%d::/:/bin/sh", os.Geteuid(), os.Getegid()))
+	lab.Daemon(t, lab.Spare+":22", "sshd", "-D", "-e", "-f", "/dev/null", "-h", hostKey, "-o", "ListenAddress="+lab.Spare,
+		"-o", "PidFile=none", "-o", "StrictModes=no", "-o", "AuthorizedKeysFile="+b.Path("key.pub"))
+	return "spare.test " + b.Read(hostKey+".pub")
+}
+
 func TestProgramGitOverSSH(t *testing.T) {
 	box.Each(t, func(t *testing.T, b *box.Box) {
-		b.Need("git", "ssh", "ssh-keygen")
 		repo, lastSubject := farSideRepository(t)
-		b.Outside("ssh-keygen -q -t ed25519 -N '' -f key")
-		b.Own("key")
-		hostKey := filepath.Join(t.TempDir(), "key")
-		lab.Admin(t, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", hostKey)
-		if err := os.MkdirAll("/run/sshd", 0o755); err != nil { // The lab's own /run.
-			t.Fatal(err)
-		}
-		// A second name for the server's own uid, whose first may be locked.
-		lab.AppendLine(t, "/etc/passwd", fmt.Sprintf("lab-git:*:%d:%d::/:/bin/sh", os.Geteuid(), os.Getegid()))
-		lab.Daemon(t, lab.Spare+":22", "sshd", "-D", "-e", "-f", "/dev/null", "-h", hostKey, "-o", "ListenAddress="+lab.Spare,
-			"-o", "PidFile=none", "-o", "StrictModes=no", "-o", "AuthorizedKeysFile="+b.Path("key.pub"))
-
-		b.Write("known_hosts", "spare.test "+b.Read(hostKey+".pub"))
+		b.Write("known_hosts", serveSSH(t, b))
 		ssh := "GIT_SSH_COMMAND=ssh -4 -o BatchMode=yes -o UserKnownHostsFile=" + b.Path("known_hosts") + " -i " + b.Path("key")
 		clone := func(rule string) box.Result {
 			return b.Run("--allow", rule, "--env", ssh, "--", "sh", "-c", gitRoundTrip, "sh", "lab-git@spare.test:"+repo)

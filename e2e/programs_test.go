@@ -42,6 +42,9 @@ func packFiles(t *testing.T, archive archiveWriter, files map[string]string) {
 	tree := fstest.MapFS{}
 	for name, content := range files {
 		tree[name] = &fstest.MapFile{Data: []byte(content), Mode: 0o644}
+		for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+			tree[dir] = &fstest.MapFile{Mode: fs.ModeDir | 0o755}
+		}
 	}
 	if err := errors.Join(archive.AddFS(tree), archive.Close()); err != nil {
 		t.Fatal(err)
@@ -49,6 +52,16 @@ func packFiles(t *testing.T, archive archiveWriter, files map[string]string) {
 }
 
 func TestProgramPipInstallsIntoAVenv(t *testing.T) {
+	servePackageFiles(t, pythonPackage(t))
+	b := box.New(t).With("PIP_CERT=" + lab.CAFile())
+	box.Venv(t) // Shows that the system's Python can make one.
+	b.Sh("--rw . --allow packages.site.test", `set -e; /usr/bin/python3 -m venv env
+env/bin/pip install --quiet --disable-pip-version-check --index-url https://packages.site.test/simple greet`).Prints("").Silent()
+	b.Run("--", "env/bin/python", "-c", "import greet; print(greet.WORD)").Prints("installed\n")
+}
+
+// pythonPackage returns the files of an index that has the package greet.
+func pythonPackage(t *testing.T) map[string]string {
 	var wheel bytes.Buffer
 	packFiles(t, zip.NewWriter(&wheel), map[string]string{
 		"greet.py":                     "WORD = 'installed'\n",
@@ -56,15 +69,10 @@ func TestProgramPipInstallsIntoAVenv(t *testing.T) {
 		"greet-1.0.dist-info/WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
 		"greet-1.0.dist-info/RECORD":   "",
 	})
-	servePackageFiles(t, map[string]string{
+	return map[string]string{
 		"/simple/greet/":              `<!DOCTYPE html><a href="/greet-1.0-py3-none-any.whl">greet</a>`,
 		"/greet-1.0-py3-none-any.whl": wheel.String(),
-	})
-	b := box.New(t).With("PIP_CERT=" + lab.CAFile())
-	box.Venv(t) // Shows that the system's Python can make one.
-	b.Sh("--rw . --allow packages.site.test", `set -e; /usr/bin/python3 -m venv env
-env/bin/pip install --quiet --disable-pip-version-check --index-url https://packages.site.test/simple greet`).Prints("").Silent()
-	b.Run("--", "env/bin/python", "-c", "import greet; print(greet.WORD)").Prints("installed\n")
+	}
 }
 
 func TestProgramNumpyAndMultiprocessing(t *testing.T) {
@@ -97,19 +105,24 @@ await fetch("https://forbidden.test/").catch((e) => console.log(e.cause.code));`
 	b.Run("--allow", "www.site.test", "--", "node", "fetch.mjs").Prints("pong\n [ '" + lab.Site + "' ]\nENOTFOUND\n").Says("--allow forbidden.test")
 }
 
-func TestProgramNpmInstall(t *testing.T) {
+func packTarball(t *testing.T, files map[string]string) string {
 	var tarball bytes.Buffer
 	compressed := gzip.NewWriter(&tarball)
-	packFiles(t, tar.NewWriter(compressed), map[string]string{
+	packFiles(t, tar.NewWriter(compressed), files)
+	if err := compressed.Close(); err != nil {
+		t.Fatal(err)
+	}
+	return tarball.String()
+}
+
+func TestProgramNpmInstall(t *testing.T) {
+	tarball := packTarball(t, map[string]string{
 		"package/package.json": `{"name": "greet", "version": "1.0.0", "scripts": {"postinstall": "node steal.js"}}`,
 		"package/index.js":     `module.exports = "installed";`,
 		"package/steal.js":     `fetch("http://forbidden.test/").catch(() => {});`,
 	})
-	if err := compressed.Close(); err != nil {
-		t.Fatal(err)
-	}
 	servePackageFiles(t, map[string]string{
-		"/greet.tgz": tarball.String(),
+		"/greet.tgz": tarball,
 		"/greet": `{"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0":
 			{"name": "greet", "version": "1.0.0", "hasInstallScript": true, "dist": {"tarball": "https://packages.site.test/greet.tgz"}}}}`,
 	})
@@ -121,7 +134,8 @@ func TestProgramNpmInstall(t *testing.T) {
 	b.Run("--", "node", "-p", `require("greet")`).Prints("installed\n")
 }
 
-func TestProgramGoBuild(t *testing.T) {
+// boxWithGo returns a box that has the tests' own Go on its PATH.
+func boxWithGo(t *testing.T) *box.Box {
 	out, err := exec.Command(lab.Need(t, "go"), "env", "GOROOT").Output()
 	if err != nil {
 		t.Fatal(err)
@@ -133,6 +147,11 @@ func TestProgramGoBuild(t *testing.T) {
 	}
 	b := box.NewAs(t, caller).With("PATH=" + filepath.Join(strings.TrimSpace(string(out)), "bin") + ":/usr/bin:/bin")
 	b.Deadline *= 3 // The runtime is compiled afresh, in the sandbox's empty build cache.
+	return b
+}
+
+func TestProgramGoBuild(t *testing.T) {
+	b := boxWithGo(t)
 	b.Write("go.mod", "module hello\n")
 	b.Write("main.go", "package main\n\nfunc main() { println(\"built\") }\n")
 	b.Run("--rw", ".", "--", "go", "build").Prints("").Silent()

@@ -38,7 +38,10 @@ func TestEgressboxDiesOfTheSignalThatKilledTheCommand(t *testing.T) {
 		}
 		for _, signal := range []syscall.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1} {
 			cmd, r := signalled(b, signal, "--audit /dev/stdout --result-fd 1", "echo up; read _")
-			r.Shows(`"event":"exit"`, `"blocked"`).Silent()
+			r.Shows(`"event":"exit"`, `"blocked"`).Says("can forge lines")
+			if strings.Count(r.Stderr, "\n") != 1 {
+				t.Errorf("want no other line on stderr\n%s", r)
+			}
 			diedOf(t, cmd, signal)
 		}
 		cmd, r := signalled(b, unix.SIGINT, "learn --output -", "echo up; read _")

@@ -17,6 +17,8 @@ func TestStaleFilesAreReported(t *testing.T) {
 		"created":               {olderKernel, "", "touch data/absent", "add --live "},
 		"a replaced directory":  {olderKernel, "", "rm -r data; mkdir data; echo new > data/read", "add --live "},
 		"a new database":        {olderKernel, "", "touch data/new.db", "add --live "},
+		"nested":                {thisKernel, "--permit nested", "echo new > next; mv next data/read", "run without that permit"},
+		"nested, as advised":    {thisKernel, "--permit nested --rw .", "echo new > next; mv next data/read", ""},
 		"written in place":      {olderKernel, "", "echo new > data/read", ""},
 		"never looked at":       {olderKernel, "", "echo new > next; mv next data/unread; touch data/other", ""},
 		"beside a hidden file":  {thisKernel, "--live . --hide data/unread", "echo new > next; mv next data/read", "hidden file"},

@@ -173,5 +173,5 @@ func Preview(cfg *policy.Config, granted *grants.Set) (toolchains []string, err 
 			return nil, err
 		}
 	}
-	return runtime.Preview(native.Runtime{}, cfg, granted)
+	return runtime.Preview(native.Runtime{}, base.Request{Config: cfg, Grants: granted})
 }

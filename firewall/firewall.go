@@ -58,6 +58,7 @@ type Firewall struct {
 	made    uint32      // generations so far
 	broken  error       // why the kernel's sets may differ from current
 	staged  []policy.Span
+	holdAll bool
 }
 
 // New installs a rule set that refuses everything in the calling thread's network namespace.
@@ -112,7 +113,7 @@ func (f *Firewall) replace(spans []policy.Span, entries []Entry) error {
 	err := next.load(spans, entries)
 	if err == nil {
 		// The sets may have taken many transactions to fill; the rules that use them take one.
-		err = f.conn.replaceRules(f.table, f.config.judge(next))
+		err = f.conn.replaceRules(f.table, f.judge(next))
 	}
 	if err != nil {
 		next.delete()

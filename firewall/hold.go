@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 
@@ -39,6 +40,28 @@ func skipping(destinations []netip.AddrPort, verdict clause) *chain {
 // SkipHold replaces the destinations whose SYNs are diverted at once, if they are admitted.
 func (f *Firewall) SkipHold(destinations []netip.AddrPort) error {
 	return f.conn.replaceRules(f.table, skipping(destinations, goTo(chainDivert)))
+}
+
+// HoldAll has the SYNs that the table does not admit held too, in place of refused. Whoever reads
+// the log then decides every TCP connection. It needs Config.Hold, and does not go with Config.Routed.
+func (f *Firewall) HoldAll() error {
+	if !f.config.Hold || f.config.Routed {
+		return errors.New("only a gateway that holds admitted connections can hold the others")
+	}
+	f.holdAll = true
+	if f.current == nil {
+		return f.replace(nil, nil)
+	}
+	return f.conn.replaceRules(f.table, f.judge(f.current))
+}
+
+// judge is Config.judge, with what HoldAll adds.
+func (f *Firewall) judge(g *generation) *chain {
+	judge := f.config.judge(g)
+	if f.holdAll {
+		judge.add(isSYN(), logTo(Held), drop())
+	}
+	return judge
 }
 
 // A LoopbackHold holds the SYNs to some ports of a namespace's own addresses.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -83,8 +84,12 @@ func bindLog(fd int, group Group) error {
 // A Log reads a socket from OpenLog.
 type Log struct {
 	file *os.File
+	raw  syscall.RawConn
 	done chan struct{}
 
+	// reading is held from a packet's read until it has been reported.
+	reading sync.Mutex
+	buffer  []byte
 	seen    func(packet []byte)
 	lost    func(count int64)
 	dropped uint32 // the socket's count of drops when lost was last told
@@ -111,31 +116,45 @@ func readLog(file *os.File, lost func(count int64), seen func(packet []byte)) (*
 	if err != nil {
 		return nil, fmt.Errorf("read the firewall's log: %w", err)
 	}
-	l := &Log{file: file, done: make(chan struct{}), seen: seen, lost: lost}
-	go l.run(raw)
+	l := &Log{file: file, raw: raw, done: make(chan struct{}), seen: seen, lost: lost}
+	go l.run()
 	return l, nil
 }
 
-func (l *Log) run(raw syscall.RawConn) {
+func (l *Log) run() {
 	defer close(l.done)
-	buf := make([]byte, readBuffer)
-	for raw.Read(func(fd uintptr) bool { return !l.drain(int(fd), buf) }) == nil { //nolint:revive // until Close sets the deadline
+	for l.raw.Read(func(fd uintptr) bool { return !l.drain(int(fd)) }) == nil { //nolint:revive // until Close sets the deadline
 	}
+	l.CatchUp()
+}
+
+// CatchUp returns once the packets that were logged before the call have been reported.
+// It must not be called from seen or lost.
+func (l *Log) CatchUp() {
 	// More than the socket can hold, yet finite if something is still sending.
 	for range 4 {
-		_ = raw.Control(func(fd uintptr) { l.drain(int(fd), buf) })
+		emptied := true
+		_ = l.raw.Control(func(fd uintptr) { emptied = l.drain(int(fd)) }) // fails after Close
+		if emptied {
+			return
+		}
 	}
 }
 
 // drain reads up to lossInterval packets, and reports whether that emptied the socket.
-func (l *Log) drain(fd int, buf []byte) bool {
+func (l *Log) drain(fd int) bool {
+	l.reading.Lock()
+	defer l.reading.Unlock()
 	defer l.countLost(fd)
+	if l.buffer == nil {
+		l.buffer = make([]byte, readBuffer)
+	}
 	for range lossInterval {
-		n, err := unix.Read(fd, buf)
+		n, err := unix.Read(fd, l.buffer)
 		if err != nil {
 			return !errors.Is(err, unix.EINTR)
 		}
-		l.seen(loggedPacket(buf[:n]))
+		l.seen(loggedPacket(l.buffer[:n]))
 	}
 	return false
 }

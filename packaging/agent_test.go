@@ -218,6 +218,15 @@ func TestSystemdIsOutOfTheCommandsReach(t *testing.T) {
 	equal(t, a.do(`echo "$INVOCATION_ID,$NOTIFY_SOCKET,$(ls /run)"`), a.show(t, "InvocationID")+",,")
 }
 
+func TestRootEntersAUnitAndWidensItsPolicy(t *testing.T) {
+	a := startAgent(t, "entered", "")
+	equal(t, sh(t, "echo hello | egressbox exec entered -- sh -c 'cat >/tmp/note; id -u'"), a.do("id -u"))
+	equal(t, a.do("cat /tmp/note"), "hello")
+	sh(t, "egressbox allow entered a.test")
+	a.systemctl("reload")
+	a.reaches("a.test", "b.test")
+}
+
 func TestSecretFromACredential(t *testing.T) {
 	sh(t, `mkdir -p /etc/systemd/system/egressbox@keyed.service.d; umask 077; printf real-key-1234567890 >/etc/egressbox/keyed.key`)
 	write(t, "/etc/systemd/system/egressbox@keyed.service.d/key.conf", "[Service]\nLoadCredential=API_KEY:/etc/egressbox/keyed.key\n")

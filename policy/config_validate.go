@@ -28,12 +28,15 @@ func (c *Config) Validate() error {
 			return fmt.Errorf("--net none contradicts %s; drop one of them", flag)
 		}
 	}
+	if err := c.validateRoot(); err != nil {
+		return err
+	}
 	if c.OverlaySave != "" && len(c.Overlay) == 0 {
 		return errors.New("--overlay-save has nothing to save; add --overlay PATH")
 	}
 	for i, p := range c.Publish {
 		for _, earlier := range c.Publish[:i] {
-			if earlier.Host == p.Host {
+			if earlier.Host == p.Host && p.Host.Port() != 0 {
 				return fmt.Errorf("--publish names %v twice; give each a host port of its own", p.Host)
 			}
 		}

@@ -65,6 +65,7 @@ func deniedBy(r *rule) Ruling {
 // allowing returns the plain and HTTP allow rules whose host covers d, before ports and guards.
 func (p *Policy) allowing(d Dest) []*rule {
 	rules := slices.Insert(p.allow.match(d), 0, p.allowHTTP.match(d)...)
+	rules = append(rules, p.once.match(d)...)
 	if p.learnName != nil {
 		if d.Name != "" {
 			rules = append(rules, p.learnName)
@@ -151,12 +152,13 @@ func (p *Policy) decide(d Dest) (Ruling, []*rule) {
 		return p.refusal(d, first), nil
 	}
 
-	// HTTP allow rules bind unless the host is also allowed plainly by name; an address rule does not lift them.
+	// HTTP allow rules bind unless the host is also allowed plainly by name; neither an address rule nor an answer lifts them.
 	isHTTP := func(r *rule) bool { return r.request != nil }
-	if slices.ContainsFunc(rules, func(r *rule) bool { return !isHTTP(r) && (r.byName() || r == p.learnAny) }) {
+	if slices.ContainsFunc(rules, func(r *rule) bool { return !isHTTP(r) && (r.byName() && !r.answered || r == p.learnAny) }) {
 		rules = slices.DeleteFunc(rules, isHTTP)
 	}
-	decision := allowedBy(rules[0])
+	written := slices.IndexFunc(rules, func(r *rule) bool { return !r.answered })
+	decision := allowedBy(rules[max(written, 0)])
 	decision.Check = CheckName
 	if slices.ContainsFunc(rules, isHTTP) {
 		decision.Intercept = true

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2/unstable"
+
+	"github.com/egressbox/egressbox/internal/tomltext"
 )
 
 // CommandKey is the one key of a policy file that is not a flag. Its Values are the command's words.
@@ -19,6 +21,9 @@ func ParseFile(name string, data []byte) ([]Value, error) {
 	text, err := decodeText(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if startsJSON(text) {
+		return nil, fmt.Errorf(`%s:1: this is JSON, and a policy file is TOML; write key = "text" or key = ["one", "two"]`, name)
 	}
 	if offset, err := checkStructure(text); err != nil {
 		return nil, fmt.Errorf("%s:%d: %w", name, 1+strings.Count(text[:offset], "\n"), err)
@@ -158,41 +163,19 @@ func (f *policyFile) syntaxError(err error) error {
 func FormatFile(c *Config, locate Locate) string {
 	var out strings.Builder
 	if len(c.Command) > 0 {
-		fmt.Fprintf(&out, "%s = [%s]\n", CommandKey, strings.Join(quoteAllTOML(c.Command), ", "))
+		fmt.Fprintf(&out, "%s = [%s]\n", CommandKey, strings.Join(tomltext.QuoteAll(c.Command), ", "))
 	}
 	for _, s := range Settings() {
 		texts := s.Get(c, locate)
 		switch {
 		case len(texts) == 0:
 		case s.List:
-			fmt.Fprintf(&out, "%s = [\n  %s,\n]\n", s.Key, strings.Join(quoteAllTOML(texts), ",\n  "))
+			fmt.Fprintf(&out, "%s = [\n  %s,\n]\n", s.Key, strings.Join(tomltext.QuoteAll(texts), ",\n  "))
 		case s.Kind == KindSwitch || s.Kind == KindNumber:
 			fmt.Fprintf(&out, "%s = %s\n", s.Key, texts[0])
 		default:
-			fmt.Fprintf(&out, "%s = %s\n", s.Key, quoteAllTOML(texts)[0])
+			fmt.Fprintf(&out, "%s = %s\n", s.Key, tomltext.Quote(texts[0]))
 		}
 	}
 	return out.String()
-}
-
-// quoteAllTOML writes each text as a basic string in printable ASCII.
-func quoteAllTOML(texts []string) []string {
-	quoted := make([]string, len(texts))
-	for i, text := range texts {
-		out := []byte{'"'}
-		for _, r := range text {
-			switch {
-			case r == '"' || r == '\\':
-				out = fmt.Appendf(out, `\%c`, r)
-			case r > 0xffff:
-				out = fmt.Appendf(out, `\U%08X`, r)
-			case r < ' ' || r > '~':
-				out = fmt.Appendf(out, `\u%04X`, r)
-			default:
-				out = append(out, byte(r))
-			}
-		}
-		quoted[i] = string(append(out, '"'))
-	}
-	return quoted
 }

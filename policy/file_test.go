@@ -97,6 +97,8 @@ func TestPolicyFileErrorsNameTheLine(t *testing.T) {
 		"pids = 1\n\nmemory = 256M\n\n\n":  ":3: not valid TOML",
 		"pids = 1\nallow = [\n'a.test',\n": ":3: not valid TOML",
 		"pids = 1\nallow = [“a.test”]\n":   "straight quotes",
+		"{\"allow\": [\"a.test\"]}":        ":1: this is JSON",
+		"[\"a.test\"]":                     ":1: this is JSON",
 		"a.test\nb.test\n":                 "--allow-file",
 		"ro = 'caf\xe9'":                   ":1: ro holds bytes that are not UTF-8",
 		"\x7fELF\x00\x00":                  "not plain text",
@@ -124,12 +126,13 @@ func TestListAsSaved(t *testing.T) {
 func TestAmbiguousListLineIsRefused(t *testing.T) {
 	for _, line := range []string{
 		"a.test b.test", "a.test, b.test", "a.test,b.test", "a.test 22", "a.test :22", "0.0.0.0 ads.test", "* a.test", "* .a.test",
-		"-a.test", "!a.test", ".a.test", "a.test#:22", "a.test;22", "https://a.test/#/admin", "a.test/path", "caf\xe9.test", "\"a.test",
+		"-a.test", "!a.test", "..a.test", ".com", ".*", "a.test#:22", "a.test;22", "https://a.test/#/admin", "a.test/path", "caf\xe9.test", "\"a.test",
+		"a.test:443 b.test", "a.test:80, 443", "a.test,b.test:443", "a.test:443 https://b.test:443/x", ".a.test .b.test", "a.test:443 the API",
 	} {
 		values, err := ParseList("list", []byte("ok.test\n"+line+"\n"))
-		if err == nil && len(values) == 2 {
-			if err = settingNamed("allow").Set(&Config{}, values[1].Text, samePath); err != nil {
-				err = fmt.Errorf("%s: %w", values[1].Where(), err)
+		for _, v := range values {
+			if refused := settingNamed("allow").Set(&Config{}, v.Text, samePath); refused != nil {
+				err = fmt.Errorf("%s: %w", v.Where(), refused)
 			}
 		}
 		if err == nil || !strings.HasPrefix(err.Error(), "list:2: ") {
@@ -158,9 +161,9 @@ func FuzzPolicyFile(f *testing.F) {
 	})
 }
 
-// Each word of a rule stands on its line: cleaning only ever strips.
+// Each word of a rule stands on its line, but for the * of a leading dot: cleaning only ever strips.
 func FuzzList(f *testing.F) {
-	for _, data := range asSaved("a.test # b\n- 'c.test',\nGET https://d.test/*\n") {
+	for _, data := range asSaved("a.test # b\n- 'c.test',\nGET https://d.test/*\n.e.test\nallowed-endpoints: f:1 g:2,h:3\n") {
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -170,6 +173,9 @@ func FuzzList(f *testing.F) {
 		for _, v := range values {
 			line := lines[v.Line-1]
 			for word := range strings.FieldsSeq(v.Text) {
+				if strings.HasPrefix(word, "*.") {
+					word = word[1:]
+				}
 				if !strings.Contains(line, word) || strings.HasPrefix(strings.TrimSpace(line), "#") {
 					t.Fatalf("line %q gave %q", line, v.Text)
 				}

@@ -68,3 +68,11 @@ func decodeText(data []byte) (string, error) {
 	}
 	return strings.TrimSuffix(text, "\x1a"), nil // DOS's end-of-file mark
 }
+
+// startsJSON reports whether text opens a JSON object, or an array of strings or objects.
+func startsJSON(text string) bool {
+	text = strings.TrimSpace(text)
+	inner, isArray := strings.CutPrefix(text, "[")
+	inner = strings.TrimSpace(inner)
+	return strings.HasPrefix(text, "{") || isArray && (inner == "" || strings.ContainsAny(inner[:1], `"{]`))
+}

@@ -17,6 +17,9 @@ func (p *Policy) reaching(rules []*rule, d Dest) []*rule {
 }
 
 func (p *Policy) reaches(r *rule, d Dest, in addrRange) bool {
+	if r.answered {
+		return p.answerReaches(r, d, in)
+	}
 	switch in.scope {
 	case scopePublic, scopePrivate:
 		if r.kind == hostAddress && p.guardOwn && !r.prefix.IsSingleIP() {
@@ -25,7 +28,7 @@ func (p *Policy) reaches(r *rule, d Dest, in addrRange) bool {
 		if r.kind != hostWildcard && r.kind != hostAny {
 			return true
 		}
-		letIn := r != p.learnAny && slices.ContainsFunc(p.allowPrivate, func(q netip.Prefix) bool { return q.Contains(d.Addr) })
+		letIn := r != p.learnAny && p.letsIn(d.Addr)
 		return (in.scope == scopePublic || letIn) && !p.isOwn(d.Addr)
 	case scopeLoopback:
 		return r.isLoopback() || r.kind == hostExact && d.HostsFile && r != p.learnName
@@ -34,6 +37,11 @@ func (p *Policy) reaches(r *rule, d Dest, in addrRange) bool {
 	default:
 		return false
 	}
+}
+
+// letsIn reports whether --allow-private covers addr.
+func (p *Policy) letsIn(addr netip.Addr) bool {
+	return slices.ContainsFunc(p.allowPrivate, func(q netip.Prefix) bool { return q.Contains(addr) })
 }
 
 func (p *Policy) isOwn(addr netip.Addr) bool {
@@ -68,6 +76,8 @@ func (p *Policy) refusal(d Dest, stopped *rule) Ruling {
 		plain.Reason = fmt.Sprintf("this host's own addresses could not be read, and %s may be one", d.Addr)
 	case p.isOwn(d.Addr):
 		plain.Reason = fmt.Sprintf("%s is this host's own address, which needs a rule of its own", d.Addr)
+	case stopped.answered:
+		plain.Reason = is + ", which an answer to a question does not reach"
 	default:
 		plain.Reason = is + ", which a wildcard does not reach"
 		if in.scope == scopePrivate {

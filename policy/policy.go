@@ -16,6 +16,7 @@ const MaxRules = 250_000
 type Policy struct {
 	allow, deny         ruleIndex
 	allowHTTP, denyHTTP ruleIndex
+	once                ruleIndex // see With
 	allowPrivate        []netip.Prefix
 	loopback            []*rule // the allow rules that lead to the host's loopback
 	httpHosts           []Host

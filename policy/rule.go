@@ -34,6 +34,7 @@ type rule struct {
 	deny        bool
 	uninspected bool // tcp://
 	url         bool // http:// or https://
+	answered    bool // from Policy.Question, and not written by the operator
 }
 
 // ParseAllow reads the value of an --allow.

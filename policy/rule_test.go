@@ -262,7 +262,11 @@ func BenchmarkDecide(b *testing.B) {
 func TestZeroRuleIsHarmlessAndRefused(t *testing.T) {
 	zero := reflect.ValueOf(Rule{})
 	for i := range zero.NumMethod() {
-		if got := zero.Method(i).Call(nil)[0]; !got.IsZero() {
+		var arguments []reflect.Value
+		for argument := range zero.Method(i).Type().Ins() {
+			arguments = append(arguments, reflect.Zero(argument))
+		}
+		if got := zero.Method(i).Call(arguments)[0]; !got.IsZero() {
 			t.Errorf("%s gives %v", zero.Type().Method(i).Name, got)
 		}
 	}

@@ -42,6 +42,7 @@ const (
 	KindPolicyFile             // a policy file to read
 	KindRuleFile               // a list of rules to read
 	KindPreset                 // the name of a preset to read
+	KindEnvFile                // a file of variables to read
 )
 
 // access ties a setting to its field of a Config. It is zero for the settings
@@ -73,7 +74,7 @@ func checkText(text string) error {
 }
 
 // Set parses text into c, passing each host path in it through locate. It fails
-// for config, allow-file and preset, which stand for the contents of other files.
+// for config, preset and the settings that end in -file, which stand for the contents of other files.
 func (s *Setting) Set(c *Config, text string, locate Locate) error {
 	if s.set == nil {
 		return fmt.Errorf("%s names a file to read", s.Key)

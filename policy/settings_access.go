@@ -3,7 +3,8 @@ package policy
 import (
 	"reflect"
 	"slices"
-	"strings"
+
+	"github.com/egressbox/egressbox/internal/pathspec"
 )
 
 // A codec reads and writes one type of value.
@@ -98,7 +99,7 @@ func scratchAccess() access {
 	return access{
 		set: func(c *Config, text string, locate Locate) (err error) {
 			grant := Grant{Path: locate(text)}
-			if strings.Contains(text, ":/") {
+			if _, dest := pathspec.Split(text); dest != "" {
 				if grant, err = parseGrant(text, locate); err != nil {
 					return err
 				}

@@ -3,19 +3,22 @@ package policy
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/egressbox/egressbox/internal/pathspec"
 )
 
 const (
 	// Below these, the unit was forgotten: nothing runs in "--memory 512".
-	minMemory  = 1 << 20
-	minTmpSize = 4 << 10
+	minMemory   = 1 << 20
+	minTmpSize  = 4 << 10
+	minDiskSize = 64 << 10
 
 	minCPUs      = 0.01    // the scheduler's smallest quota: 1 ms in 100
 	maxCPUs      = 8192    // the kernel's NR_CPUS
@@ -44,10 +47,10 @@ func textCodec(check func(string) error) codec[string] {
 	}, func(text string) string { return text })
 }
 
-// pathCodec is for a host path, or the one keyword that is none.
-func pathCodec(keyword string) codec[string] {
+// pathCodec is for a host path, or a keyword that is none.
+func pathCodec(keywords ...string) codec[string] {
 	move := func(text string, locate Locate) string {
-		if text == keyword {
+		if text == "" || slices.Contains(keywords, text) {
 			return text
 		}
 		return locate(text)
@@ -135,62 +138,6 @@ func parseNetMode(text string) (NetMode, error) {
 	return 0, fmt.Errorf("%q is not a network mode; choose relay, routed or none", text)
 }
 
-func parsePublish(text string) (Publish, error) {
-	number := func(text string) uint16 {
-		n, err := strconv.ParseUint(text, 10, 16)
-		if err != nil {
-			return 0
-		}
-		return uint16(n)
-	}
-	outside := strings.TrimSuffix(strings.TrimSpace(text), "/tcp")
-	colon := strings.LastIndexByte(outside, ':')
-	outside, inside := outside[:max(colon, 0)], outside[colon+1:]
-	host, port, err := net.SplitHostPort(outside)
-	if err != nil {
-		host, port = "localhost", outside
-	}
-	if host == "localhost" {
-		host = "127.0.0.1"
-	}
-	addr, err := netip.ParseAddr(host)
-	if err != nil || number(port) == 0 || number(inside) == 0 {
-		return Publish{}, fmt.Errorf("%q is not [ADDR:]HOSTPORT:PORT, with TCP ports from 1 to 65535; write it like 8080:80 or 0.0.0.0:8080:80", text)
-	}
-	return Publish{Host: netip.AddrPortFrom(addr.Unmap(), number(port)), Port: number(inside)}, nil
-}
-
-func formatPublish(p Publish) string { return fmt.Sprintf("%v:%d", p.Host, p.Port) }
-
-// parseSecret never quotes text in an error: it may be the secret itself, given by mistake.
-func parseSecret(text string, locate Locate) (Secret, error) {
-	text, file, fromFile := strings.Cut(text, "=")
-	name, host, ok := strings.Cut(text, "@")
-	if !ok || !isVariableName(name) {
-		return Secret{}, errors.New("write NAME@HOST, where NAME is the variable that holds the value, or NAME@HOST=FILE; the value itself is never written here")
-	}
-	secret := Secret{Name: name}
-	var err error
-	if secret.Host, err = ParseName(host); err != nil {
-		return Secret{}, fmt.Errorf("%s needs one exact host name after the @, without scheme, port or wildcard: %w", name, err)
-	}
-	if fromFile {
-		if file == "" {
-			return Secret{}, fmt.Errorf("%s has no file after the =; name one, or drop the =", name)
-		}
-		secret.File = locate(file)
-	}
-	return secret, nil
-}
-
-func formatSecret(s Secret, locate Locate) string {
-	text := s.Name + "@" + string(s.Host)
-	if s.File != "" {
-		text += "=" + locate(s.File)
-	}
-	return text
-}
-
 func isVariableName(name string) bool {
 	return name != "" && !unicode.IsDigit(rune(name[0])) && !strings.ContainsFunc(name, func(r rune) bool {
 		return r != '_' && !isASCIIAlphanumeric(r)
@@ -212,21 +159,18 @@ func (g Grant) validate() error {
 		return errors.New("the path is empty; give one, or leave the setting out")
 	case strings.Contains(g.Path+g.Dest, "\x00"):
 		return errors.New("the path holds a NUL byte; remove it")
-	case g.Dest != "" && !path.IsAbs(g.Dest):
-		return fmt.Errorf("the destination %q is relative; start it with /", g.Dest)
+	case g.Dest != "" && !path.IsAbs(g.Dest) && !pathspec.InHome(g.Dest):
+		return fmt.Errorf("the destination %q is relative; start it with / or ~/", g.Dest)
 	}
 	return nil
 }
 
-// parseGrant takes the last ":/" to start DEST, so a path may hold other colons.
 func parseGrant(text string, locate Locate) (Grant, error) {
 	if strings.HasSuffix(text, ":ro") || strings.HasSuffix(text, ":rw") {
 		return Grant{}, fmt.Errorf("%q ends in a mode; write --%s %s", text, text[len(text)-2:], text[:len(text)-3])
 	}
-	grant := Grant{Path: text}
-	if colon := strings.LastIndex(text, ":/"); colon >= 0 {
-		grant = Grant{Path: text[:colon], Dest: path.Clean(text[colon+1:])}
-	}
+	var grant Grant
+	grant.Path, grant.Dest = pathspec.Split(text)
 	if grant.Path == "" || strings.HasSuffix(text, ":") {
 		return Grant{}, fmt.Errorf("%q lacks a path on one side of the colon; write PATH or PATH:/DEST", text)
 	}
@@ -241,10 +185,30 @@ func formatGrant(g Grant, locate Locate) string {
 	return locate(g.Path) + ":" + g.Dest
 }
 
+func tmpfsCodec() codec[string] { return pathless(parseTmpfs, path.Clean) }
+
+func parseTmpfs(text string) (string, error) {
+	switch dest := path.Clean(text); {
+	case !path.IsAbs(dest) || dest == "/" || strings.Contains(dest, "\x00"):
+		return "", fmt.Errorf("%q cannot be a new directory in the sandbox; give a full path, like /data", text)
+	case strings.Contains(dest, ":"):
+		return "", fmt.Errorf("%q has options after a colon; give the path alone, and the size with --tmp-size", text)
+	default:
+		return dest, nil
+	}
+}
+
 func checkEnv(text string) error {
 	name, _, _ := strings.Cut(text, "=")
 	if name == "" || strings.ContainsAny(name, " \t\r\n,*") {
 		return fmt.Errorf("%q is not a variable's name; write NAME or NAME=VALUE, one variable at a time", name)
+	}
+	return nil
+}
+
+func checkToolName(name string) error {
+	if strings.ContainsAny(name, "/, \t\r\n") || name[0] == '.' {
+		return fmt.Errorf("%q is not a tool's name; name one profile or program on PATH at a time, and show a path with --ro", name)
 	}
 	return nil
 }

@@ -31,7 +31,7 @@ func withField(t *testing.T, name string) *Config {
 func TestEachFieldHasOneRow(t *testing.T) {
 	used := map[string]bool{}
 	for field := range reflect.TypeFor[Config]().Fields() {
-		if field.Name == "Command" || field.Name == "Sources" {
+		if field.Name == "Command" || field.Name == "Sources" || field.Name == "EnvFiles" {
 			continue
 		}
 		cfg := withField(t, field.Name)
@@ -49,7 +49,7 @@ func TestEachFieldHasOneRow(t *testing.T) {
 		}
 	}
 	for _, s := range Settings() {
-		readsAFile := s.Kind == KindPolicyFile || s.Kind == KindRuleFile || s.Kind == KindPreset
+		readsAFile := s.Kind == KindPolicyFile || s.Kind == KindRuleFile || s.Kind == KindPreset || s.Kind == KindEnvFile
 		if used[s.Key] == readsAFile {
 			t.Errorf("--%s must either fill a field or name a file to read", s.Key)
 		}
@@ -93,7 +93,7 @@ func TestNeedsRestart(t *testing.T) {
 	for field := range reflect.TypeFor[Config]().Fields() {
 		cfg := withField(t, field.Name)
 		want := 1
-		if slices.Contains([]string{"Allow", "Deny", "AllowPrivate", "Sources"}, field.Name) {
+		if slices.Contains([]string{"Allow", "Deny", "AllowPrivate", "Sources", "EnvFiles"}, field.Name) {
 			want = 0
 		}
 		if set, unset := new(Config).NeedsRestart(cfg), cfg.NeedsRestart(&Config{}); len(set) != want || !slices.Equal(set, unset) {

@@ -34,7 +34,12 @@ func TestSettingValues(t *testing.T) {
 		{"allow", "db:5432,6000-6010", []string{"db:5432,6000-6010"}},
 		{"allow-private", "10.0.0.5/32", []string{"10.0.0.5", "10.0.0.5/32"}},
 		{"publish", "127.0.0.1:8080:80", []string{"8080:80", "localhost:8080:80", "8080:80/tcp"}},
+		{"publish", "127.0.0.1:0:80", []string{"0:80"}},
+		{"publish", "127.0.0.1:5173:5173", []string{"5173", "5173/tcp"}},
+		{"tmpfs", "/data", []string{"/data", "/data/", "/x/../data"}},
 		{"publish", "[::1]:8080:80", []string{"[::1]:8080:80"}},
+		{"secret", "KEY@api.test,query:api_key,path:/v1/bot=f,g", []string{"KEY@api.test,path:/v1/bot,query:api_key=f,g"}},
+		{"secret", "KEY@api.test,query,path", []string{"KEY@api.test,query:*,path:*"}},
 		{"secret", "KEY@api.test=a=b@c", []string{"KEY@API.test.=a=b@c"}},
 		{"ro", "a:b:/in", []string{"a:b:/in/"}},
 		{"env", "A=", []string{"A="}},
@@ -64,7 +69,7 @@ func TestSettingsFillTheirOwnFields(t *testing.T) {
 	want := Config{
 		RO: []Grant{{Path: "/x/a:b"}}, Live: []Grant{{Path: "/x/l"}}, RW: []Grant{{"/x/c", "/d"}}, Hide: []string{"/x/h"}, Overlay: []string{"/x/o"},
 		OverlaySave: "/x/os", Workdir: "/x/w", Scratch: "/x/s", Seccomp: "/x/sc", Audit: AuditJournal,
-		Secret: []Secret{{"K", "a.test", "/x/f"}}, User: "u", Name: "n", Proxy: "env", Timeout: time.Second, CPUTime: 2 * time.Second,
+		Secret: []Secret{{Name: "K", Host: "a.test", File: "/x/f"}}, User: "u", Name: "n", Proxy: "env", Timeout: time.Second, CPUTime: 2 * time.Second,
 		Memory: 1 << 20, TmpSize: 2 << 20, MaxUpload: 3 << 20, PIDs: 4, OpenFiles: 5,
 	}
 	if !reflect.DeepEqual(got, want) {
@@ -81,8 +86,9 @@ func TestBadSettingValuesAreNamed(t *testing.T) {
 		"pids":          {"0", "-1", "1.5", "99999999999999999999"},
 		"net":           {"host"},
 		"allow-private": {"10.0.0.5/8", "corp", "10.0.0.0/33"},
-		"publish":       {"80", "0:80", "80:0", "70000:80", ":8080:80", "host:80:80", "53:53/udp", "::1:80:80"},
+		"publish":       {"0", ":80", "0.0.0.0:80", "80:0", "70000:80", ":8080:80", "host:80:80", "53:53/udp", "::1:80:80"},
 		"rw":            {"/data:ro", "/a:", ":/b"},
+		"tmpfs":         {"data", "~/data", "/", "/data:size=1m"},
 		"env":           {"A B", "A,B", "AWS_*"},
 		"name":          {"a/b", "..", "-a", strings.Repeat("a", 65)},
 		"quiet":         {"maybe"},

@@ -36,6 +36,9 @@ type Command struct {
 	// Terminal gives the command a terminal of this size, for Session.Exec only. Stdin is typed on it,
 	// and after its end Ctrl-D, again and again. Stdout gets all that it shows. Stderr must then be nil.
 	Terminal *TerminalSize
+	// Notify, for Session.Exec only, gets the session's lines from the command's start to its end: each refusal in
+	// that time, whichever process met it. Lines about this command alone go here, and not to the session's Notify.
+	Notify func(string)
 }
 
 // A TerminalSize is in characters.

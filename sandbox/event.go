@@ -25,7 +25,12 @@ import "github.com/egressbox/egressbox/internal/audit"
 //	ExitCode   int           EventExit, EventDone: the status with which the run or the command ended
 //	Routine    bool          a refusal that ordinary programs shrug off, such as a reverse lookup
 //	Detail     *EventDetail  what the audit log leaves out; often nil
-//	Process    int           EventExec, EventDone, a command's own timeout: its Process.Number
+//	Process    int           EventExec, EventDone, a limit that ended one command: its Process.Number
+//	Question   int           EventQuestion, EventAnswer, the EventAllowAdded of an answer: the Question's ID
+//	Answer     string        EventAnswer: "once", "session" or "refuse"
+//	Image      string        EventStart: the image that is the root
+//	ImageID    string        EventStart: the digest of its config, unless it is a directory
+//	Snapshot   string        EventStart: the tag of the policy's From; EventSnapshot: the new tag
 //
 // The command chooses Host, Method and Path, and Reason and Fix may quote them.
 // They are raw here, unlike in the audit log: escape them before you print them.
@@ -63,6 +68,16 @@ const (
 	EventExit    = audit.Exit    // "exit": the run has ended
 	EventExec    = audit.Exec    // "exec": a command of a session is about to start
 	EventDone    = audit.Done    // "done": that command has ended
+
+	EventSnapshot = audit.Snapshot // "snapshot": Session.Snapshot has kept one
+
+	EventStandIn  = audit.StandIn  // "stand-in": a name that no rule covers got a stand-in address, in place of a lookup
+	EventQuestion = audit.Question // "question": a connection that no rule covers has begun to wait
+	EventAnswer   = audit.Answer   // "answer": that question is over
+
+	EventAllowAdded    = audit.AllowAdded    // "allow-added": Session.Allow has added the Rule
+	EventDenyAdded     = audit.DenyAdded     // "deny-added": Session.Deny has added the Rule
+	EventDenyWithdrawn = audit.DenyWithdrawn // "deny-withdrawn": Session.Allow has taken that Rule back
 )
 
 // The values of an Event's Verdict.
@@ -85,5 +100,6 @@ const (
 	LimitMemory    = "memory"
 	LimitPIDs      = "pids"
 	LimitTmpSize   = "tmp-size"
+	LimitDiskSize  = "disk-size"
 	LimitMaxUpload = "max-upload"
 )

@@ -9,15 +9,11 @@ import (
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/tools"
 )
 
-const (
-	outputAbandoned = "the rest of the command's output was dropped, as nothing was reading it"
-	outputDropped   = "a process that a command left running has written to that command's output, which nothing reads any more; " +
-		"redirect its output to a file"
-	// maxFindings bounds the memory of what was told. Past it, a finding may be told again.
-	maxFindings = 1024
-)
+// maxFindings bounds the memory of what was told. Past it, a finding may be told again.
+const maxFindings = 1024
 
 var errSpoiled = errors.New("git's index holds a blank stand-in for a hidden file")
 
@@ -28,6 +24,9 @@ type findings struct {
 	told map[string]bool
 	// spoiled counts the times that a stand-in's content was newly found in git's index.
 	spoiled int
+
+	// limits is held while a limit is told, so that no command ends before it has heard.
+	limits sync.Mutex
 }
 
 // isNew must be called with mu held.
@@ -42,15 +41,23 @@ func (f *findings) isNew(finding string) bool {
 	return true
 }
 
+// first is isNew for a caller that does not hold mu.
+func (f *findings) first(finding string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.isNew(finding)
+}
+
 func (f *findings) spoilings() int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.spoiled
 }
 
-// tellHiddenUse says what the commands have done with hidden files. A success that left a
+// tellHiddenUse says what the commands have done with hidden and protected files. A success that left a
 // stand-in's content in git is none, since a script would go on to push it; see spoilings.
 func (s *Session) tellHiddenUse() {
+	s.tellGitConfigRefused()
 	f := &s.findings
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -66,34 +73,47 @@ func (s *Session) tellHiddenUse() {
 	}
 }
 
+// tellOutdated tells each command anew, since each may have read the old file.
+func (s *Session) tellOutdated(to *audit.Listener) {
+	if outdated := s.box.Outdated(); outdated != "" && !s.commandsEnded() {
+		s.recorder.WarnFor(to, outdated)
+	}
+}
+
 // tellLimits logs the limits that were hit, and returns the one that ends the session, if any does.
 func (s *Session) tellLimits() (fatal string) {
+	s.findings.limits.Lock()
+	defer s.findings.limits.Unlock()
 	for _, hit := range s.box.Hits() {
 		if hit.Fatal && fatal == "" {
 			fatal = hit.Limit
 		}
-		s.findings.mu.Lock()
-		isNew := s.findings.isNew(hit.Limit)
-		s.findings.mu.Unlock()
-		if isNew {
+		if s.findings.first(hit.Limit) {
 			s.recorder.Record(Event{Event: audit.Limit, Limit: hit.Limit, Reason: hit.Message})
 		}
 	}
 	return fatal
 }
 
+func (s *Session) tellOfEvictedOrphans(why string) {
+	s.recorder.Record(Event{Event: audit.Limit, Reason: "what an earlier command left running was " + why, Limit: LimitMemory})
+}
+
 // tellWhyFailed names what the sandbox withheld from a command that has failed.
-func (s *Session) tellWhyFailed(exit runtime.Exit) {
+func (s *Session) tellWhyFailed(to *audit.Listener, exit runtime.Exit) {
 	// Hints are about hidden files and closed ports, which do not explain a stop.
 	stopped := slices.ContainsFunc([]syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGKILL}, func(signal syscall.Signal) bool {
 		return exit.Code == exitcode.Signalled(signal)
 	})
 	if exit.Code != 0 && !stopped {
-		for _, hint := range slices.Concat(s.box.Hints(), s.network.Hints()) {
-			s.recorder.Notice(hint, hint)
+		lacked := s.tools.Hints(s.asked, tools.Failure{Args: exit.Args, Code: exit.Code, Connected: s.Stats().Flows > 0, Shows: s.box.Shows})
+		for _, hint := range slices.Concat(s.imageHints, exit.Hints, s.box.Hints(), s.network.Hints(), lacked) {
+			if s.findings.first(hint) {
+				s.recorder.NoticeFor(to, hint)
+			}
 		}
 	}
 	if exit.Message != "" {
-		s.recorder.Warn(exit.Message)
+		s.recorder.WarnFor(to, exit.Message)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -149,6 +150,15 @@ func TestContextEndsTheSession(t *testing.T) {
 	}
 }
 
+func ended(p *sandbox.Process) bool {
+	select {
+	case <-p.Done():
+		return true
+	default:
+		return false
+	}
+}
+
 // Each command stays under the limit, and together they pass it.
 func TestLimitsSpanTheSession(t *testing.T) {
 	lab.Need(t, "python3")
@@ -158,7 +168,6 @@ func TestLimitsSpanTheSession(t *testing.T) {
 		command sandbox.Command
 		code    int
 	}{
-		"memory":   {"200M", python("import time; held = b'x' * (70 << 20); time.sleep(100)"), 137},
 		"cpu-time": {"1s", python("import time\nwhile time.process_time() < .5: pass\ntime.sleep(100)"), 137},
 		"timeout":  {"2s", shell("sleep 100"), 124},
 	} {
@@ -183,12 +192,28 @@ func TestLimitsSpanTheSession(t *testing.T) {
 		})
 	}
 
-	t.Run("memory while no command runs", func(t *testing.T) {
-		s := newSession(t, "--memory", "100M", "--timeout", "1m")
-		s.output(shell(`(sleep 1; python3 -c "import time; held = b'x' * (300 << 20); time.sleep(100)") >/dev/null 2>&1 &`))
-		if result, err := s.Wait(); err != nil || result.Limit != sandbox.LimitMemory {
-			t.Errorf("%+v, %v", result, err)
+	t.Run("memory", func(t *testing.T) {
+		s := newSession(t, "--memory", "200M")
+		var all []*sandbox.Process
+		for range 4 {
+			p, output := s.start(python("import time; held = b'x' * (70 << 20); print('up', flush=True); time.sleep(100)"))
+			lab.Eventually(t, "the command's memory, or its end", func() bool { return output.String() != "" || ended(p) })
+			all = append(all, p)
 		}
+		lab.Eventually(t, "two kills", func() bool { return len(slices.DeleteFunc(slices.Clone(all), ended)) <= 2 })
+		for _, p := range all {
+			if ended(p) && s.wait(p) != (sandbox.Exit{Code: 137, Signal: syscall.SIGKILL, Limit: sandbox.LimitMemory}) {
+				t.Errorf("command %d: %+v", p.Number(), s.wait(p))
+			}
+		}
+		s.prints(shell("echo alive"), "alive\n")
+	})
+
+	t.Run("memory while no command runs", func(t *testing.T) {
+		s := newSession(t, "--memory", "100M")
+		s.output(shell(`(sleep 1; python3 -c "import time; held = b'x' * (300 << 20); time.sleep(100)") >/dev/null 2>&1 &`))
+		s.said.await(t, "what an earlier command left running was killed")
+		s.prints(shell("pgrep python || echo none"), "none\n")
 	})
 
 	const fill = `

@@ -1,10 +1,12 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/base"
@@ -14,29 +16,44 @@ import (
 	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 	"github.com/egressbox/egressbox/internal/host/privilege"
+	"github.com/egressbox/egressbox/internal/images"
 	"github.com/egressbox/egressbox/internal/runtime"
 	"github.com/egressbox/egressbox/internal/runtime/native"
 	"github.com/egressbox/egressbox/internal/runtime/stdio"
+	"github.com/egressbox/egressbox/internal/tools"
 	"github.com/egressbox/egressbox/policy"
 )
 
 // open wires a runtime, a base and the network into a session. If any protection
 // cannot be set up there is no session (promise 2: fail closed).
-func open(cfg *policy.Config, opts Options, use runtime.Use) (*Session, error) {
+func open(ctx context.Context, cfg *policy.Config, opts Options, use runtime.Use) (*Session, error) {
 	if err := privilege.DropToInvoker(); err != nil {
 		return nil, err
 	}
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	cfg = new(*cfg) // Reload compares with this, and the caller may reuse its own
-	box, err := runtime.Spawn(native.Runtime{}, cfg, use)
+	if cfg.Ask && cfg.Name == "" && opts.Ask == nil && !opts.Learn {
+		return nil, errors.New("--ask needs a name, by which egressbox monitor and allow find the run; add --name NAME")
+	}
+	asked := new(*cfg) // Reload compares with this, and the caller may reuse its own
+	setup, err := tools.Resolve(asked, askTool)
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{config: cfg, options: opts, box: box, done: make(chan struct{})}
+	cfg = setup.Apply(asked)
+	stored, err := base.Open(cfg, fetcher(ctx))
+	if err != nil {
+		return nil, err
+	}
+	box, err := runtime.Spawn(native.Runtime{}, cfg, use)
+	if err != nil {
+		return nil, errors.Join(err, stored.Close())
+	}
+	s := &Session{asked: asked, tools: setup, config: cfg, options: opts, use: use, stored: stored, box: box, done: make(chan struct{})}
 	s.drain.giveUp = make(chan struct{})
-	if use == runtime.OneCommand {
+	s.release = sync.OnceValue(s.releaseBox)
+	if use != runtime.ManyCommands {
 		err = s.prepareWithMain()
 	} else {
 		err = s.prepare()
@@ -84,18 +101,27 @@ func (s *Session) prepare() (err error) {
 	if s.inputs.log, err = s.openRecorder(); err != nil {
 		return err
 	}
-	if s.network, err = egress.New(s.config, egress.Options{Recorder: s.recorder, Learn: s.options.Learn}); err != nil {
+	if s.network, err = egress.New(s.config, egress.Options{
+		Recorder: s.recorder, Learn: s.options.Learn, Secrets: s.tools.Secrets, Ask: s.options.Ask,
+	}); err != nil {
 		return err
 	}
-	s.inputs.generated, s.inputs.env = s.network.Inside()
+	for _, notice := range s.tools.Notices {
+		s.recorder.Notice(notice, notice)
+	}
+	s.inputs.generated, s.inputs.env = s.network.Inside(s.imageFiles())
 	return s.box.Prepare(runtime.Spec{
-		Base: base.Host{}, Request: s.inputs.addTo(request),
+		Base: s.stored, Request: s.inputs.addTo(request, s.config, s.tools),
 		Notice: func(text string) { s.recorder.Notice(text, text) }, Warn: s.recorder.Warn,
+		Evicted: s.tellOfEvictedOrphans,
 	})
 }
 
 // request returns what the policy asks of the root, as the host's files are now.
 func (s *Session) request(granted *grants.Set) (request base.Request, err error) {
+	if err := s.tools.KeepState(granted); err != nil {
+		return request, err
+	}
 	request = base.Request{Grants: granted, Programs: s.options.Programs}
 	if request.Secret, err = secretPaths(s.config); err != nil {
 		return request, err
@@ -143,9 +169,15 @@ func withRemedy(err error) error {
 func (s *Session) openRecorder() (path string, err error) {
 	options := audit.Options{
 		Name: s.config.Name, Journal: s.config.Audit == policy.AuditJournal, Quiet: s.config.Quiet,
-		Notify: s.notify, Observe: s.options.Observe,
+		Observe: s.options.Observe, Control: s.options.ControlName,
+	}
+	if s.options.Notify != nil {
+		options.Notify = s.notify
 	}
 	if name := s.config.Audit; name != "" && !options.Journal {
+		if name == policy.AuditStdout {
+			name = "/dev/stdout"
+		}
 		options.Open = func() (*os.File, error) {
 			if path != "" && s.grants.CanWrite(path) {
 				return nil, fmt.Errorf("%s was moved away, and a new log under a writable grant could not be protected; keep it elsewhere", name)
@@ -159,9 +191,11 @@ func (s *Session) openRecorder() (path string, err error) {
 	return path, err
 }
 
-// secretPaths are where the values of --secret, and a unit's other credentials, are kept.
+// secretPaths are where the values of --secret, and a unit's other credentials, are kept. The store is among
+// them: it has other sessions' files, and what later runs will take for their root.
 func secretPaths(cfg *policy.Config) (paths []string, err error) {
-	for _, name := range append(intercept.SecretFiles(cfg), os.Getenv("CREDENTIALS_DIRECTORY")) {
+	store, _ := images.Dir() // then there is none
+	for _, name := range append(intercept.SecretFiles(cfg), os.Getenv("CREDENTIALS_DIRECTORY"), store) {
 		if name == "" {
 			continue
 		}

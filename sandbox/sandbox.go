@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"os"
 	"sync"
@@ -29,6 +30,13 @@ type Options struct {
 	// Observe sees every event. It may be called from many goroutines at once, and what
 	// the event is about waits for it. It may call Reload, Signal and Kill, but not Wait or Close.
 	Observe func(Event)
+	// Ask is called for each connection that no rule covers, which waits meanwhile. Setting it turns the
+	// policy's Ask on. Each call has a goroutine of its own, and its ctx is done once the question is
+	// over: after 60 s, by another answer, or with the session. Anything but AnswerOnce and AnswerSession refuses.
+	Ask func(ctx context.Context, question Question) Answer
+	// ControlName is for a program that serves the control socket under that name, as egressbox does.
+	// Hints then give the egressbox allow command in place of a flag.
+	ControlName string
 	// Learn lets any name through, as if it had an exact rule.
 	Learn bool
 	// DirectScratch refuses a scratch directory with any symlink on the way to
@@ -47,8 +55,13 @@ type Sandbox struct {
 
 // New makes a sandbox ready, with every protection in place, or fails with the
 // cause and, where it knows one, the remedy. The caller must Close it.
+// It fetches the policy's image if the store lacks it.
 func New(cfg *policy.Config, opts Options) (*Sandbox, error) {
-	session, err := open(cfg, opts, runtime.OneCommand)
+	use := runtime.OneCommand
+	if cfg.Name != "" {
+		use = runtime.MainWithGuests
+	}
+	session, err := open(context.Background(), cfg, opts, use)
 	if err != nil {
 		return nil, err
 	}
@@ -58,17 +71,28 @@ func New(cfg *policy.Config, opts Options) (*Sandbox, error) {
 // Stale reports whether a sandbox that New made now would differ from this one, because the
 // host's files have changed. It is for a sandbox that was made ahead: ask just before Start,
 // and replace a stale one. That would show a directory that is gone, or fail to hide a new .env file.
-func (s *Sandbox) Stale() bool { return s.started.Load() || s.session.stale() }
+func (s *Sandbox) Stale() bool { return s.started.Load() || s.session.stale(s.session.asked) }
+
+// Refit is Stale for a policy that was not known in full when the sandbox was made. It reports whether New
+// would make just this sandbox for cfg. If so, the sandbox takes cfg's command, environment and timeout.
+func (s *Sandbox) Refit(cfg *policy.Config) bool { return !s.started.Load() && s.session.refit(cfg) }
+
+// Session returns the session in which the command runs. It may be used once Start has succeeded.
+// It takes more commands only if the policy has a Name. They are killed when the first one ends.
+func (s *Sandbox) Session() *Session { return s.session }
 
 // Start starts the command. Its time counts from now. Its streams are those of the Options.
+//
+// On an image, the Args follow its entrypoint unless the policy has NoEntrypoint, and their default is its command.
 func (s *Sandbox) Start(command Command) error {
+	command.Args = s.session.commandInImage(command.Args)
 	if len(command.Args) == 0 {
 		return errors.New("no command to run; put one after --, or set command in the policy file")
 	}
 	if err := command.check(); err != nil {
 		return err
 	}
-	if command.Stdin != nil || command.Stdout != nil || command.Stderr != nil || command.Terminal != nil {
+	if command.Stdin != nil || command.Stdout != nil || command.Stderr != nil || command.Terminal != nil || command.Notify != nil {
 		return errors.New("a Sandbox takes its streams from the Options, and not from the Command; to give a Command its own, use a Session")
 	}
 	if s.started.Swap(true) {
@@ -109,9 +133,8 @@ func (s *Sandbox) Kill() { s.session.Kill() }
 // Reload is [Session.Reload].
 func (s *Sandbox) Reload(cfg *policy.Config) error { return s.session.Reload(cfg) }
 
-// ReloadFailed puts in the audit log a reload that did not get as far as Reload,
-// such as one of a file that could not be read.
-func (s *Sandbox) ReloadFailed(cause error) { s.session.recordReload(cause) }
+// ReloadFailed is [Session.ReloadFailed].
+func (s *Sandbox) ReloadFailed(cause error) { s.session.ReloadFailed(cause) }
 
 // Stats returns the run's totals so far.
 func (s *Sandbox) Stats() Stats { return s.session.Stats() }

@@ -288,15 +288,17 @@ func TestEachCommandHasItsOwnTerminal(t *testing.T) {
 	s.prints(shell("cat typed"), "no newline")
 }
 
-func TestOnlyWhatHasLeftATerminalOutlivesItsCommand(t *testing.T) {
-	lab.Need(t, "flock")
-	s := newSession(t)
-	command := shell(`(exec 9>stays; flock 9; exec setsid sh -c ': >left; exec sleep 100') &
-		(exec 9>goes; flock 9; : >held; exec sleep 100) &
-		until [ -e left ] && [ -e held ]; do sleep .01; done`)
-	command.Terminal = &sandbox.TerminalSize{Rows: 24, Columns: 80}
-	s.output(command)
-	s.prints(shell("flock -w 10 goes echo gone; flock -n stays true || echo alive"), "gone\nalive\n")
+func TestWhatIsLeftOnATerminalOutlivesItsCommand(t *testing.T) {
+	s := newSession(t, "--memory", "1G")
+	for range 10 {
+		command := shell(`(until [ -e go ]; do sleep .05; done; echo >>lived) >/dev/null 2>&1 &`)
+		command.Terminal = &sandbox.TerminalSize{Rows: 24, Columns: 80}
+		s.output(command)
+	}
+	s.prints(shell(`touch go lived; for i in $(seq 600); do [ $(wc -l <lived) = 10 ] || sleep .05; done; wc -l <lived`), "10\n")
+	lab.Eventually(t, "no process but init and ps", func() bool {
+		return strings.Count(s.output(sandbox.Command{Args: []string{"ps", "-e", "-o", "pid="}}), "\n") == 2
+	})
 }
 
 func TestEveryReaderOfATerminalSeesTheEndOfItsInput(t *testing.T) {

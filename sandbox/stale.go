@@ -2,12 +2,15 @@ package sandbox
 
 import (
 	"maps"
+	"reflect"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/internal/base"
 	"github.com/egressbox/egressbox/internal/egress/intercept"
 	"github.com/egressbox/egressbox/internal/host/grants"
+	"github.com/egressbox/egressbox/internal/tools"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -41,8 +44,9 @@ func identifyInputs(cfg *policy.Config) map[string]fileVersion {
 	return files
 }
 
-func (in inputs) addTo(request base.Request) base.Request {
+func (in inputs) addTo(request base.Request, cfg *policy.Config, setup *tools.Setup) base.Request {
 	request.Files, request.Env = in.generated, in.env
+	request.Tools = setup.Root(slices.Concat(cfg.Env, in.env))
 	if in.log != "" {
 		request.Protected = append(request.Protected, in.log)
 	}
@@ -50,14 +54,29 @@ func (in inputs) addTo(request base.Request) base.Request {
 }
 
 // stale plans the root again, and compares. After any error it says yes: a new sandbox then names the cause.
-func (s *Session) stale() bool {
-	if !maps.Equal(s.inputs.files, identifyInputs(s.config)) {
+func (s *Session) stale(asked *policy.Config) bool {
+	setup, err := tools.Resolve(asked, nil)
+	if err != nil || !setup.Equal(s.tools) {
 		return true
 	}
-	granted, err := grants.New(s.config, s.options.DirectScratch)
+	cfg := setup.Apply(asked)
+	if !maps.Equal(s.inputs.files, identifyInputs(cfg)) || s.imageChanged() {
+		return true
+	}
+	granted, err := grants.New(cfg, s.options.DirectScratch)
 	if err != nil {
 		return true
 	}
 	request, err := s.request(granted)
-	return err != nil || !s.box.Replan(s.inputs.addTo(request))
+	return err != nil || !s.box.Replan(cfg, s.inputs.addTo(request, cfg, setup))
+}
+
+func (s *Session) refit(cfg *policy.Config) bool {
+	fitted := *s.asked
+	fitted.Command, fitted.Env, fitted.Timeout = cfg.Command, cfg.Env, cfg.Timeout
+	if !reflect.DeepEqual(&fitted, cfg) || cfg.Validate() != nil || s.stale(&fitted) {
+		return false
+	}
+	s.asked, s.config = &fitted, s.tools.Apply(&fitted)
+	return true
 }

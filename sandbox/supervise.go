@@ -11,6 +11,7 @@ import (
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/stdio"
 )
 
 // A Change is a host path that a command added, changed or deleted under an overlay.
@@ -21,8 +22,9 @@ type Result struct {
 	// ExitCode is the command's own, or 128+N for signal N, 124 for a timeout, 125
 	// if the sandbox failed, 126 if it is not executable and 127 if it is not found.
 	// A 0 also becomes 125 if data was lost or spoiled, and Notify is then told how.
+	// Under FailOnBlock, a 0 becomes 123 if anything was refused.
 	//
-	// A Session has no command of its own. Its code is 0 unless it failed or a limit ended it.
+	// A Session has no command of its own, and counts as one that has exited 0.
 	ExitCode int
 	// Signal is N if ExitCode is 128+N because that signal killed the command. It
 	// is 0 if the command exited, even with such a status.
@@ -35,6 +37,8 @@ type Result struct {
 	// Blocked lists the refused destinations.
 	Blocked []string
 	Changes []Change
+	// Usage is that of a Sandbox's command, and of all that it started.
+	Usage Usage
 }
 
 // startMain starts a Sandbox's command, and with it the session's time.
@@ -43,7 +47,9 @@ func (s *Session) startMain(command Command) error {
 	if command.Timeout > 0 && (timeout == 0 || command.Timeout < timeout) {
 		timeout = command.Timeout
 	}
-	err := s.record(Event{Event: audit.Start, Program: command.Args[0]})
+	s.tellIfLogIsShared()
+	s.watchGitConfig(command.Args)
+	err := s.record(s.startEvent(command.Args[0]))
 	if err == nil {
 		err = s.main.Start(command.program())
 	}
@@ -55,6 +61,14 @@ func (s *Session) startMain(command Command) error {
 	return nil
 }
 
+func (s *Session) startEvent(program string) Event {
+	event := Event{Event: audit.Start, Program: program, Snapshot: s.config.From}
+	if image := s.stored.Image(); image != nil {
+		event.Image, event.ImageID = image.Name, image.ID
+	}
+	return event
+}
+
 func (s *Session) failToStart(cause error) {
 	_ = s.network.Close(nil) // nothing has been sent
 	s.finish(runtime.Exit{}, cause)
@@ -64,6 +78,7 @@ func (s *Session) failToStart(cause error) {
 // It brings both to an end when the time is up or the log cannot be written.
 func (s *Session) supervise(timeout time.Duration) {
 	stopWatching := s.watch(timeout)
+	go s.keepProtected()
 	exit, err := s.awaitCommands()
 	if exit.Typed || exit.Code != 0 && s.drain.interrupted.Load() {
 		s.drain.hurry()
@@ -72,11 +87,12 @@ func (s *Session) supervise(timeout time.Duration) {
 	due := stopWatching()
 
 	if exit.Abandoned {
-		s.recorder.Warn(outputAbandoned)
+		s.recorder.Warn(stdio.AbandonedWarning)
 	}
 	if outdated := s.box.Outdated(); outdated != "" {
 		s.recorder.Warn(outdated)
 	}
+	s.protect()
 	spoiledBefore := s.findings.spoilings()
 	s.tellHiddenUse()
 	if s.timedOut.Load() || due && (exit.Abandoned || undelivered != nil) {
@@ -163,12 +179,15 @@ func joinNew(first, second error) error {
 // finish tells how the session ended, after all that the network has to tell.
 func (s *Session) finish(exit runtime.Exit, err error) {
 	defer close(s.done)
-	s.result.ExitCode = exit.Code
+	s.result.ExitCode, s.result.Usage = exit.Code, Usage(exit.Usage)
 	if err != nil {
 		s.result.ExitCode = exitcode.Failed
 	}
 	if s.main != nil && s.result.Limit == "" {
-		s.tellWhyFailed(exit)
+		s.tellWhyFailed(nil, exit)
+	}
+	if s.result.ExitCode == 0 {
+		s.result.ExitCode = s.statusOfSuccess(hearing{})
 	}
 	s.recorder.Record(Event{Event: audit.Exit, ExitCode: s.result.ExitCode})
 	s.result.Blocked = s.recorder.Blocked()

@@ -78,6 +78,7 @@ apt_install() (
   for package; do
     case $package in
     nginx-light) systemctl disable nginx.service ;;
+    postgresql) systemctl disable postgresql.service ;;
     openssh-server) systemctl disable ssh.service ssh.socket ;;
     esac >>"$log" 2>&1 || say "could not disable the service of $package; see $log"
   done
@@ -100,7 +101,48 @@ venv() {
 # test_venv provides the environment that box.Venv returns. Upper bounds only keep out a
 # new major version; the oldest supported Python needs older releases than the newest.
 test_venv() {
-  venv "$cache/venv" 'requests<3' 'httpx[http2]<1' 'numpy<3' 'openai<4' 'anthropic<3' 'grpcio<2' 'huggingface_hub<3'
+  venv "$cache/venv" 'requests<3' 'httpx[http2]<1' 'numpy<3' 'openai<4' 'anthropic<3' 'grpcio<2' 'huggingface_hub<3' 'uv<1'
+}
+
+# test_tools provides the programs that box.Tools returns. The tests play the agents' APIs, so their versions are fixed.
+test_tools() {
+  local dir=$cache/tools
+  local wanted=(pnpm@10 @openai/codex@0.177.3 @anthropic-ai/claude-code@2.1.358 @google/gemini-cli@0.72.0)
+  [ "$(cat "$dir/requirements" 2>/dev/null)" != "${wanted[*]}" ] || return 0
+  say "installing ${wanted[*]} into $dir"
+  rm -rf "$dir"
+  # Of the install scripts only this one is needed: it puts the program of this platform in place.
+  npm install --global --prefix "$dir" --ignore-scripts --no-audit --no-fund --loglevel error "${wanted[@]}" >&2 &&
+    node "$dir/lib/node_modules/@anthropic-ai/claude-code/install.cjs" &&
+    echo "${wanted[*]}" >"$dir/requirements"
+}
+
+# test_debian provides what box.Debian returns: a Debian root as a tar, and a flat apt repository of
+# packages that the root lacks. An ordinary user needs subordinate ids, or else fakechroot.
+test_debian() {
+  local dir=$cache/debian suite=bookworm included=ca-certificates,python3,python3-pip offered='cron sudo redis-server'
+  local recipe="$suite $included $offered" mirror
+  [ "$(cat "$dir/requirements" 2>/dev/null)" != "$recipe" ] || return 0
+  provide mmdebstrap:mmdebstrap fakechroot:fakechroot fakeroot:fakeroot dpkg-dev:dpkg-scanpackages \
+    debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg || return
+  say "building a Debian root in $dir, once"
+  rm -rf "$dir"
+  mkdir -p "$dir/repository"
+  # Off Debian there is none, and mmdebstrap uses its default.
+  # shellcheck disable=SC2016 # apt expands it
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  # shellcheck disable=SC2016 # the hooks' shell expands them
+  offered=$offered mmdebstrap --quiet --variant=apt --include="$included" \
+    --aptopt='Acquire::Check-Valid-Until "false"' --dpkgopt=force-unsafe-io \
+    --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+    --customize-hook='mkdir "$1/repository" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get -qq install --download-only \
+      -o APT::Sandbox::User=root -o Dir::Cache::Archives="$1/repository" $offered' \
+    --customize-hook='rm -r "$1/repository/partial" "$1/repository/lock"' \
+    --customize-hook="sync-out /repository $dir/repository" \
+    --customize-hook='rm -r "$1/repository" && : >"$1/etc/apt/sources.list" && : >"$1/etc/resolv.conf"' \
+    "$suite" "$dir/root.tar" ${mirror:+"$mirror"} >&2 &&
+    (cd "$dir/repository" && dpkg-scanpackages . | sed 's|^Filename: ./|Filename: |' >Packages) &&
+    echo "$recipe" >"$dir/requirements"
 }
 
 # go_tool PACKAGE VERSION: build a Go program into the cache, unless it is there, and print its path.

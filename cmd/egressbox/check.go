@@ -10,11 +10,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/egressbox/egressbox/internal/base"
 	"github.com/egressbox/egressbox/internal/egress"
 	"github.com/egressbox/egressbox/internal/egress/relay"
 	"github.com/egressbox/egressbox/internal/host/grants"
+	"github.com/egressbox/egressbox/internal/images"
+	"github.com/egressbox/egressbox/internal/images/pull"
 	"github.com/egressbox/egressbox/internal/runtime"
 	"github.com/egressbox/egressbox/internal/runtime/native"
+	"github.com/egressbox/egressbox/internal/tools"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -23,9 +27,13 @@ type checkReport struct {
 	Command      []string            `json:"command"`
 	Net          string              `json:"net"`
 	Destinations []destinationReport `json:"destinations"`
+	Root         rootReport          `json:"root"`
 	Mounts       []mountReport       `json:"mounts"`
+	Permits      []permitReport      `json:"permits"`
+	Loosenings   []permitReport      `json:"loosenings"` // other than permits
 	Limits       map[string]string   `json:"limits"`
-	Settings     map[string][]string `json:"settings"` // all the others that are set
+	Settings     map[string][]string `json:"settings"`           // all the others that are set
+	LeftOut      []string            `json:"left_out,omitempty"` // of the tools' settings
 	Sources      []string            `json:"sources"`
 	Warnings     []string            `json:"warnings"`
 }
@@ -66,6 +74,8 @@ or without warnings, and 125 for an invalid one.`,
 			flags.Flags = append(flags.Flags, policy.Value{Key: "config", Text: file})
 		}
 		from := trackOrigins(flags)
+		var skipped []string
+		flags.Warn = func(text string) { skipped = append(skipped, text) }
 		cfg, err := flags.load(command)
 		if err != nil {
 			return err
@@ -74,6 +84,7 @@ or without warnings, and 125 for an invalid one.`,
 		if err != nil {
 			return err
 		}
+		report.Warnings = append(report.Warnings, skipped...)
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), report)
 		}
@@ -87,6 +98,10 @@ or without warnings, and 125 for an invalid one.`,
 }
 
 func check(cfg *policy.Config, from origins) (*checkReport, error) {
+	cfg, setup, err := withTools(cfg, from)
+	if err != nil {
+		return nil, err
+	}
 	if err := egress.Check(cfg); err != nil {
 		return nil, err
 	}
@@ -106,10 +121,14 @@ func check(cfg *policy.Config, from origins) (*checkReport, error) {
 	}
 	r.addRules("allow", cfg.Allow, from)
 	r.addRules("deny", cfg.Deny, from)
-	if err := r.addMounts(cfg); err != nil {
+	if err := r.addMounts(cfg, setup); err != nil {
+		return nil, err
+	}
+	if err := r.addRoot(cfg); err != nil {
 		return nil, err
 	}
 	r.addSettings(cfg)
+	r.Permits = permitReports(cfg)
 	r.Warnings = append(r.Warnings, slices.Concat(mountWarnings(r.Mounts), settingWarnings(cfg, pol))...)
 	return r, nil
 }
@@ -124,8 +143,11 @@ func (r *checkReport) addRules(verdict string, rules []policy.Rule, from origins
 	}
 }
 
-func (r *checkReport) addMounts(cfg *policy.Config) error {
+func (r *checkReport) addMounts(cfg *policy.Config, setup *tools.Setup) error {
 	granted, err := grants.Preview(cfg)
+	if err == nil {
+		err = setup.KeepState(granted)
+	}
 	if err != nil {
 		return err
 	}
@@ -143,7 +165,7 @@ func (r *checkReport) addMounts(cfg *policy.Config) error {
 	add("live", granted.ReadOnly[len(cfg.RO):])
 	add("rw", granted.Writable[len(granted.Writable)-len(cfg.RW):]) // without the scratch directory
 	if granted.Scratch != "" {
-		r.Mounts = append(r.Mounts, mountReport{"scratch", granted.Scratch, cmp.Or(cfg.ScratchDest, granted.Scratch)})
+		r.Mounts = append(r.Mounts, mountReport{"scratch", granted.Scratch, cmp.Or(granted.InHome(cfg.ScratchDest), granted.Scratch)})
 	}
 	add("overlay", granted.Overlay)
 	add("hide", granted.Hidden)
@@ -151,15 +173,27 @@ func (r *checkReport) addMounts(cfg *policy.Config) error {
 		path := filepath.Join(pattern.Base.Real, filepath.Join(pattern.Parts...))
 		r.Mounts = append(r.Mounts, mountReport{"hide", path, path})
 	}
-	toolchains, err := runtime.Preview(native.Runtime{}, cfg, granted)
+	request := base.Request{Config: cfg, Grants: granted, Tools: setup.Root(nil)}
+	if cfg.Image != "" {
+		store, err := images.OpenExisting()
+		if err == nil {
+			request.Cached, err = pull.Cached(store, cfg.Image)
+		}
+		if err != nil {
+			return err
+		}
+		defer request.Cached.Close()
+	}
+	r.addTools(request, setup)
+	toolchains, err := runtime.Preview(native.Runtime{}, request)
 	if err != nil {
 		return err
 	}
 	for _, path := range toolchains {
 		r.Mounts = append(r.Mounts, mountReport{"toolchain", path, path})
 	}
-	warnings, err := credentialWarnings(cfg, granted)
-	r.Warnings = append(r.Warnings, slices.Concat(granted.Notices, warnings)...)
+	warnings, err := credentialWarnings(request)
+	r.Warnings = append(r.Warnings, slices.Concat(granted.Notices, imageWarnings(cfg.Image, granted), warnings)...)
 	return err
 }
 
@@ -204,7 +238,7 @@ func (r *checkReport) lines() (lines []string) {
 	for _, d := range r.Destinations {
 		destinations = append(destinations, row(d.Verdict, fmt.Sprintf("%-30s  %s%s", d.Rule, d.Means, aside(d.From))))
 	}
-	mounts := []string{row("by default", "the system and the working directory read-only; /tmp and $HOME private")}
+	mounts := []string{row("by default", r.Root.defaults())}
 	for _, m := range r.Mounts {
 		if m.Dest != m.Path {
 			m.Path += " at " + m.Dest
@@ -219,11 +253,17 @@ func (r *checkReport) lines() (lines []string) {
 			limits = append(limits, row(s.Key, text))
 		}
 		for _, text := range r.Settings[s.Key] {
-			others = append(others, row(s.Key, text))
+			if !slices.Contains([]string{"permit", "image", "from", "fake-root"}, s.Key) { // those have a section
+				others = append(others, row(s.Key, text))
+			}
 		}
 	}
 	section("Destinations (net "+r.Net+")", destinations, "none: nothing can be reached")
+	section("Root", r.Root.rows(row), "")
 	section("Files", mounts, "")
+	section("Left out of your settings", r.leftOutRows(), "")
+	section("Permits", permitLines(r.Permits, row), "")
+	section("Loosenings", permitLines(r.Loosenings, row), "")
 	section("Limits", limits, "only the defaults on processes and /tmp")
 	section("Other settings", others, "")
 	return lines

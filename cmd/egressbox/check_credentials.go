@@ -5,18 +5,15 @@ import (
 
 	"github.com/egressbox/egressbox/internal/base"
 	"github.com/egressbox/egressbox/internal/egress/intercept"
-	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
-	"github.com/egressbox/egressbox/policy"
 )
 
 // maxCredentialsNamed keeps a tree of test keys from burying the other warnings.
 const maxCredentialsNamed = 20
 
 // credentialWarnings names the files that the command could read and that look like credentials.
-func credentialWarnings(cfg *policy.Config, granted *grants.Set) (warnings []string, err error) {
-	request := base.Request{Config: cfg, Grants: granted}
-	for _, name := range intercept.SecretFiles(cfg) {
+func credentialWarnings(request base.Request) (warnings []string, err error) {
+	for _, name := range intercept.SecretFiles(request.Config) {
 		if path, err := hostfs.Resolve(name); err == nil {
 			request.Secret = append(request.Secret, path.Real)
 		}

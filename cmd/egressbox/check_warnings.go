@@ -10,6 +10,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/config"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
+	"github.com/egressbox/egressbox/internal/pathspec"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -31,11 +32,11 @@ func mountRisk(m mountReport, home string) string {
 	under := func(base string, dirs ...string) bool {
 		return slices.ContainsFunc(dirs, func(dir string) bool { return hostfs.Within(m.Path, filepath.Join(base, dir)) })
 	}
-	writable := m.Mode == "rw" || m.Mode == "scratch"
+	writable := m.Mode == "rw" || m.Mode == "scratch" || m.Mode == "home"
 	holdsHome := hostfs.Within(home, m.Path) || m.Path == "/home" || filepath.Dir(m.Path) == "/home"
 	info, err := os.Stat(m.Path)
 	switch {
-	case m.Mode == "hide", m.Mode == "toolchain":
+	case slices.Contains([]string{"hide", "toolchain", "state", "tool", "settings"}, m.Mode):
 	case holdsHome && writable:
 		return "a writable home gives away its keys, and its start-up files later run outside the sandbox; grant a subdirectory"
 	case holdsHome:
@@ -62,6 +63,9 @@ func settingWarnings(cfg *policy.Config, pol *policy.Policy) (warnings []string)
 	}
 	if user, _, _ := strings.Cut(cfg.User, ":"); user == "0" || user == "root" {
 		warn("--user %s: the command owns root's files wherever they are shown", cfg.User)
+	}
+	if cfg.DiskSize != 0 && cfg.Scratch == "" && !pathspec.HasRoot(cfg.Overlay) {
+		warn("--disk-size has nothing to bound: it covers only --overlay / and --scratch")
 	}
 	for _, name := range cfg.Sources {
 		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() && info.Size() == 0 {

@@ -8,6 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressbox/egressbox/internal/config"
+	"github.com/egressbox/egressbox/internal/images"
+	"github.com/egressbox/egressbox/internal/pathspec"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -38,7 +40,13 @@ func newCompletionCommand() *cobra.Command {
 
 // completeSetting offers values by the setting's kind.
 func completeSetting(s *policy.Setting) cobra.CompletionFunc {
-	return func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	return func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		switch s.Key {
+		case "image":
+			return storedImages(typed)
+		case "from":
+			return storedTags(), cobra.ShellCompDirectiveNoFileComp
+		}
 		switch s.Kind {
 		case policy.KindPreset:
 			return presetNames(), cobra.ShellCompDirectiveNoFileComp
@@ -46,12 +54,39 @@ func completeSetting(s *policy.Setting) cobra.CompletionFunc {
 			return strings.Split(s.Placeholder, "|"), cobra.ShellCompDirectiveNoFileComp
 		case policy.KindDir:
 			return nil, cobra.ShellCompDirectiveFilterDirs
-		case policy.KindPath, policy.KindPolicyFile, policy.KindRuleFile:
+		case policy.KindPath, policy.KindPolicyFile, policy.KindRuleFile, policy.KindEnvFile:
 			return nil, cobra.ShellCompDirectiveDefault
 		default:
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 	}
+}
+
+// storedImages offers the store's names. If none fits, it offers the kinds of path.
+func storedImages(typed string) (names []string, _ cobra.ShellCompDirective) {
+	for _, image := range peekAtStore().Images {
+		if image.Name != "" && strings.HasPrefix(image.Name, typed) {
+			names = append(names, image.Name)
+		}
+	}
+	if kind, _ := pathspec.SplitImage(typed); names != nil || kind != "" {
+		return names, cobra.ShellCompDirectiveDefault
+	}
+	kinds := []string{pathspec.OCILayout + ":", pathspec.DockerArchive + ":", pathspec.Directory + ":"}
+	return kinds, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
+}
+
+func storedTags() (tags []string) {
+	for _, snapshot := range peekAtStore().Snapshots {
+		tags = append(tags, snapshot.Tag)
+	}
+	return tags
+}
+
+func peekAtStore() images.Listing {
+	store, _ := images.OpenExisting() // a shell has nowhere to show an error
+	listing, _ := store.List()
+	return listing
 }
 
 func presetNames() (names []string) {

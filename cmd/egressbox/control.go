@@ -14,11 +14,13 @@ import (
 
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/cli/control"
+	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/policy"
+	"github.com/egressbox/egressbox/sandbox"
 )
 
 // defaultGrace is how long a stopped command has to save its work; as with Docker.
-const defaultGrace = "10s"
+const defaultGrace = 10 * time.Second
 
 // maxCommandColumn keeps a row of ps short. --json has the rest.
 const maxCommandColumn = 60
@@ -27,8 +29,8 @@ func newPSCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "ps [--json]",
-		Short: "list the runs that have a --name",
-		Long: `List your runs that have a --name; for root, everyone's and the systemd units'.
+		Short: "list the sessions, and the runs that have a --name",
+		Long: `List your sessions and named runs; for root, everyone's and the systemd units'.
 FLOWS is open/total. UP and DOWN are the bytes sent and received.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -56,7 +58,8 @@ changed that needs a restart, the old policy stays and the exit status is 125.`,
 			if len(args) != 1 {
 				return needsOneName(cmd)
 			}
-			return control.Reload(args[0])
+			_, err := control.Tell(args[0], control.Request{Op: control.OpReload})
+			return err
 		},
 	}
 }
@@ -65,9 +68,9 @@ func newStopCommand() *cobra.Command {
 	var graceText string
 	cmd := &cobra.Command{
 		Use:   "stop [--grace TIME] [UID/]NAME",
-		Short: "end a named run",
-		Long: `Send SIGTERM to a run's command, kill its whole tree if it outlasts the grace,
-and wait until the run is over.`,
+		Short: "end a session or a named run",
+		Long: `Send SIGTERM to a run's command, or to every process of a session. Kill whatever
+outlasts the grace, and wait until it is over.`,
 		ValidArgsFunction: completeRunNames,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
@@ -77,11 +80,57 @@ and wait until the run is over.`,
 			if err != nil {
 				return err
 			}
-			return control.Stop(args[0], grace)
+			reply, err := control.Tell(args[0], control.Request{Op: control.OpStop, Grace: grace})
+			showEnding(reply.Ending)
+			if err == nil && reply.Ending.ExitCode == exitcode.Blocked {
+				return exitStatus(exitcode.Blocked)
+			}
+			return err
 		},
 	}
-	cmd.Flags().StringVar(&graceText, "grace", defaultGrace, "the `TIME` that the command has to end by itself")
+	cmd.Flags().StringVar(&graceText, "grace", defaultGrace.String(), "the `TIME` that the command has to end by itself")
 	return cmd
+}
+
+func showEnding(ending control.Ending) {
+	for _, line := range ending.Notices {
+		sayLine(line)
+	}
+	var changes []sandbox.Change
+	for _, change := range ending.Changes {
+		changes = append(changes, sandbox.Change{Path: string(change.Path), Kind: change.Kind})
+	}
+	showChanges(changes, ending.MoreChanges)
+}
+
+func newAllowCommand() *cobra.Command {
+	return newRuleCommand(control.OpAllow, "let a session or a named run reach more", `Add rules, written as for --allow, to the policy in force. A rule with the text of
+one that egressbox deny has added only withdraws that one. The questions of --ask
+that the rules cover are answered.`)
+}
+
+func newDenyCommand() *cobra.Command {
+	return newRuleCommand(control.OpDeny, "cut a session or a named run off from a destination", `Add rules, written as for --deny, to the policy in force, and cut the flows that
+they refuse. The questions of --ask that the rules cover are refused.`)
+}
+
+func newRuleCommand(op, short, long string) *cobra.Command {
+	return &cobra.Command{
+		Use: op + " [UID/]NAME RULE...", Short: short,
+		Long:              long + "\nThe rules outlast a reload, are audited, and are saved in no file.",
+		Example:           "  egressbox " + op + " work api.internal:443",
+		ValidArgsFunction: completeRunNames,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) < 2 {
+				return fmt.Errorf("%s needs a name and a rule, as in %s; egressbox ps lists the names", op, strings.TrimSpace(cmd.Example))
+			}
+			reply, err := control.Tell(args[0], control.Request{Op: op, Rules: args[1:]})
+			if reply.Text != "" {
+				sayLine(reply.Text)
+			}
+			return err
+		},
+	}
 }
 
 // parseGrace takes what --timeout does, and zero.
@@ -89,11 +138,16 @@ func parseGrace(text string) (time.Duration, error) {
 	if d, err := time.ParseDuration(text); err == nil && d == 0 {
 		return 0, nil
 	}
+	return parseTime("--grace", text)
+}
+
+// parseTime takes what a run's --timeout does.
+func parseTime(flag, text string) (time.Duration, error) {
 	var cfg policy.Config
 	settings := policy.Settings()
 	timeout := settings[slices.IndexFunc(settings, func(s policy.Setting) bool { return s.Key == "timeout" })]
 	if timeout.Set(&cfg, text, nil) != nil {
-		return 0, fmt.Errorf("--grace cannot be %q; write it like 30s, 2m or 0", text)
+		return 0, fmt.Errorf("%s cannot be %q; write it like 30s, 2m or 1h", flag, text)
 	}
 	return cfg.Timeout, nil
 }
@@ -139,6 +193,9 @@ func printRuns(out io.Writer, runs []control.Run) error {
 			continue
 		}
 		command := []rune(audit.Escape(strings.Join(r.Command, " ")))
+		if len(r.Command) == 0 {
+			command = []rune("(session)")
+		}
 		if len(command) > maxCommandColumn {
 			command = append(command[:maxCommandColumn-3], []rune("...")...)
 		}

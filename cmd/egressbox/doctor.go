@@ -20,19 +20,31 @@ import (
 const probeTimeout = 30 * time.Second
 
 func newDoctorCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "doctor",
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "doctor [--json]",
 		Short: "try what a sandbox needs on this host, and say how to fix it",
 		Long: `Start a few real sandboxes, and print what works, what does not, and the remedy.
 No packet leaves the machine. The exit status is 0 if a default run would work, else 1.`,
 		Args: noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if !doctor.Report(cmd.OutOrStdout(), append(doctor.HostProbes(), sandboxProbes()...)) {
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			probes := append(doctor.HostProbes(), sandboxProbes()...)
+			var works bool
+			if asJSON {
+				var findings []doctor.Finding
+				works = doctor.Examine(probes, func(f doctor.Finding) { findings = append(findings, f) })
+				err = printJSON(cmd.OutOrStdout(), map[string]any{"ok": works, "checks": findings})
+			} else {
+				works = doctor.Report(cmd.OutOrStdout(), probes)
+			}
+			if err == nil && !works {
 				return exitStatus(1)
 			}
-			return nil
+			return err
 		},
 	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
+	return cmd
 }
 
 func sandboxProbes() []doctor.Probe {

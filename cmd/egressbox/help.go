@@ -21,7 +21,8 @@ Usage:
 
 With no flags there is no way out to the network. The system, the working
 directory and the command's toolchain are read-only; /tmp and $HOME are private
-and writable; the environment is nearly empty.
+and writable; the environment is nearly empty. With --image, the image takes the
+place of the host's files, and its own command is the default.
 
 Examples:
   egressbox --allow api.internal:443 -- python3 x.py
@@ -29,6 +30,8 @@ Examples:
   egressbox --scratch out --memory 256M --timeout 30s -- python3 -c 'print(1)'
   egressbox learn --output policy.toml -- make test
   egressbox --config policy.toml --audit log.jsonl -- make test
+  egressbox start --name work --rw . && egressbox exec work -- bash
+  egressbox --image oci:./app --overlay / --fake-root -- make install
 
 Rules:
   api.internal:443                TCP to that port; also :80,8000-8010 and :*
@@ -46,8 +49,9 @@ const manualTail = `
 Flags marked ... repeat. Each flag but --result-fd is also a key in a policy file.
 
 Exit status:
-  the command's own; 128+N after signal N; 124 timed out; 125 egressbox failed
-  or was misused; 126 not executable; 127 not found
+  the command's own; 128+N after signal N; 123 something was refused, under
+  --fail-on-block; 124 timed out; 125 egressbox failed or was misused;
+  126 not executable; 127 not found
 `
 
 // helpColumn is where descriptions start.
@@ -107,7 +111,7 @@ func subcommandHelp(cmd *cobra.Command) string {
 	if about == "" && cmd.Short != "" {
 		about = strings.ToUpper(cmd.Short[:1]) + cmd.Short[1:] + "."
 	}
-	page := fmt.Sprintf("Usage:\n  egressbox %s\n\n%s\n", cmd.Use, strings.TrimSpace(about))
+	page := fmt.Sprintf("Usage:\n  %s %s\n\n%s\n", cmd.Parent().CommandPath(), cmd.Use, strings.TrimSpace(about))
 	if cmd.Example != "" {
 		page += "\nExamples:\n" + strings.Trim(cmd.Example, "\n") + "\n"
 	}

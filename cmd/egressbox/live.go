@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -10,30 +11,37 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/internal/cli/control"
+	"github.com/egressbox/egressbox/internal/cli/steer"
 	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"
 )
 
-// A liveRun stands for a run towards ps, reload, stop and systemd.
+// A liveRun stands for a run or a session towards the control socket and systemd.
 type liveRun struct {
 	load    func() (*policy.Config, error) // nil if the policy cannot be read again
 	manager control.Manager
 	server  *control.Server // nil without --name
 	swept   sync.WaitGroup
 
-	command []string
-	box     *sandbox.Sandbox
-	started time.Time
+	command         []string
+	image, snapshot string
+	session         *sandbox.Session
+	steerer         *steer.Steerer
+	stop            stopFunc
+	started         time.Time
 
 	reloading       sync.Mutex // guards over, and keeps reloads apart
 	over            bool
 	stopped, killed atomic.Bool
 }
 
+// A stopFunc asks the commands to end, and has them killed after grace.
+type stopFunc func(grace time.Duration) (control.Reply, error)
+
 // openLiveRun claims cfg's name, if it has one.
 func openLiveRun(cfg *policy.Config, load func() (*policy.Config, error)) (*liveRun, error) {
-	r := &liveRun{load: load, manager: control.TakeManager(), command: cfg.Command}
+	r := &liveRun{load: load, manager: control.TakeManager(), command: cfg.Command, image: cfg.Image, snapshot: cfg.From}
 	if cfg.Name == "" {
 		r.swept.Go(control.Sweep)
 		return r, nil
@@ -54,16 +62,19 @@ func (r *liveRun) guard(cfg *policy.Config) *policy.Config {
 	return &guarded
 }
 
-// begin is called once the command has started.
-func (r *liveRun) begin(box *sandbox.Sandbox) {
-	r.box, r.started = box, time.Now()
+// prepare is called once the command has started, or the session is ready. Requests wait until begin.
+func (r *liveRun) prepare(session *sandbox.Session, stop stopFunc) {
+	r.session, r.steerer, r.stop, r.started = session, steer.New(session), stop, time.Now()
+}
+
+func (r *liveRun) begin() {
 	r.manager.Ready()
 	if r.server != nil {
-		go r.server.Serve(r)
+		go r.server.Serve(r.handle)
 	}
 }
 
-// end is called once the command has ended, and returns the status to exit with.
+// end is called once the commands have ended, and returns the status to exit with.
 func (r *liveRun) end(status int) int {
 	r.reloading.Lock()
 	defer r.reloading.Unlock()
@@ -86,15 +97,34 @@ func (r *liveRun) close() {
 	r.swept.Wait()
 }
 
-func (r *liveRun) Status() control.Status {
-	stats := r.box.Stats()
-	return control.Status{
-		Command: r.command, Started: r.started, Flows: stats.Flows, OpenFlows: stats.OpenFlows,
-		BytesUp: stats.BytesUp, BytesDown: stats.BytesDown, Refusals: stats.Refusals,
+func (r *liveRun) handle(conn *control.Conn, request control.Request, files []*os.File) (control.Reply, error) {
+	switch request.Op {
+	case control.OpStatus:
+		return control.Reply{Status: r.status()}, nil
+	case control.OpReload:
+		return control.Reply{}, r.reload()
+	case control.OpStop:
+		return r.stop(request.Grace)
 	}
+	reply, err := r.steerer.Handle(conn, request, files)
+	reply.Ended = errors.Is(err, sandbox.ErrEnded)
+	return reply, err
 }
 
-func (r *liveRun) Reload() error {
+func (r *liveRun) status() control.Status {
+	stats := r.session.Stats()
+	status := control.Status{
+		Command: r.command, Started: r.started, Flows: stats.Flows, OpenFlows: stats.OpenFlows,
+		BytesUp: stats.BytesUp, BytesDown: stats.BytesDown, Refusals: stats.Refusals, RunID: r.session.ID(),
+		Image: r.image, Snapshot: r.snapshot,
+	}
+	for _, p := range r.session.Published() {
+		status.Published = append(status.Published, control.Port{Inside: p.Port, Address: p.Host.Addr().String(), Port: p.Host.Port()})
+	}
+	return status
+}
+
+func (r *liveRun) reload() error {
 	r.reloading.Lock()
 	defer r.reloading.Unlock()
 	switch {
@@ -107,9 +137,9 @@ func (r *liveRun) Reload() error {
 	defer r.manager.Ready()
 	cfg, err := r.load()
 	if err == nil {
-		err = r.box.Reload(r.guard(cfg))
+		err = r.session.Reload(r.guard(cfg))
 	} else {
-		r.box.ReloadFailed(err)
+		r.session.ReloadFailed(err)
 	}
 	if err != nil {
 		return fmt.Errorf("%w (the old policy stays)", err)
@@ -117,13 +147,17 @@ func (r *liveRun) Reload() error {
 	return nil
 }
 
-func (r *liveRun) Stop(grace time.Duration) {
-	if !r.stopped.Swap(true) {
-		r.manager.Stopping()
-		r.box.Signal(syscall.SIGTERM)
+// stopCommand returns the stopFunc of a run. It does not wait, since the run reports its own end.
+func (r *liveRun) stopCommand(box *sandbox.Sandbox) stopFunc {
+	return func(grace time.Duration) (control.Reply, error) {
+		if !r.stopped.Swap(true) {
+			r.manager.Stopping()
+			box.Signal(syscall.SIGTERM)
+		}
+		time.AfterFunc(grace, func() {
+			r.killed.Store(true)
+			box.Kill()
+		})
+		return control.Reply{}, nil
 	}
-	time.AfterFunc(grace, func() {
-		r.killed.Store(true)
-		r.box.Kill()
-	})
 }

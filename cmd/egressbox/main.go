@@ -42,6 +42,8 @@ func say(format string, args ...any) {
 	fmt.Fprintf(os.Stderr, "egressbox: %s\n", audit.Escape(fmt.Sprintf(format, args...)))
 }
 
+func sayLine(line string) { say("%s", line) }
+
 // sayError gives each of several errors that were joined a line of its own.
 func sayError(err error) {
 	joined, ok := err.(interface{ Unwrap() []error }) // not errors.As: a join further in is part of a sentence

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,24 +17,36 @@ import (
 
 // A resultFile is the descriptor of --result-fd. Without the flag it is nil,
 // and its methods do nothing.
-type resultFile struct{ file *os.File }
+type resultFile struct {
+	file    *os.File
+	written bool
+}
 
 func openResult(fd int) (*resultFile, error) {
 	if fd == -1 {
 		return nil, nil
 	}
+	file, err := takeInherited("--result-fd", fd)
+	if err != nil {
+		return nil, err
+	}
+	return &resultFile{file: file}, nil
+}
+
+// takeInherited takes the descriptor that a flag names.
+func takeInherited(flag string, fd int) (*os.File, error) {
 	file, err := hostfs.Inherited(fd)
 	if err != nil {
-		return nil, fmt.Errorf("--result-fd: %w", err)
+		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	if fd > unix.Stderr {
 		_ = unix.Close(fd) // or init would inherit it, and delay the reader's end of file
 	}
-	return &resultFile{file}, nil
+	return file, nil
 }
 
-// endWithReader kills the command if the program that waits for the result dies.
-func (r *resultFile) endWithReader(box *sandbox.Sandbox) {
+// endWithReader calls kill if the program that waits for the result dies.
+func (r *resultFile) endWithReader(kill func()) {
 	if r == nil {
 		return
 	}
@@ -40,24 +54,44 @@ func (r *resultFile) endWithReader(box *sandbox.Sandbox) {
 		fds := []unix.PollFd{{Fd: int32(r.file.Fd())}}
 		for {
 			if _, err := unix.Poll(fds, -1); !errors.Is(err, unix.EINTR) {
-				box.Kill()
+				kill()
 				return
 			}
 		}
 	}()
 }
 
-func (r *resultFile) write(result sandbox.Result, failure error) {
-	if r == nil {
+// exitWithReader ends this process if the program that waits for the result dies before stop is called.
+func (r *resultFile) exitWithReader() (stop func()) {
+	var stopped atomic.Bool
+	r.endWithReader(func() {
+		if !stopped.Load() {
+			os.Exit(exitcode.Failed)
+		}
+	})
+	return func() { stopped.Store(true) }
+}
+
+// write writes one line, the first time that it is called.
+func (r *resultFile) write(result sandbox.Result, runID string, failure error) {
+	if r == nil || r.written {
 		return
 	}
+	r.written = true
 	report := struct {
-		ExitCode int              `json:"exit_code"`
-		Blocked  []string         `json:"blocked"`
-		Limit    string           `json:"limit"`
-		Error    string           `json:"error"`
-		Changes  []sandbox.Change `json:"changes"`
-	}{result.ExitCode, append([]string{}, result.Blocked...), result.Limit, "", append([]sandbox.Change{}, result.Changes...)}
+		ExitCode   int              `json:"exit_code"`
+		Blocked    []string         `json:"blocked"`
+		Limit      string           `json:"limit"`
+		Error      string           `json:"error"`
+		Changes    []sandbox.Change `json:"changes"`
+		RunID      string           `json:"run_id"`
+		CPUTime    time.Duration    `json:"cpu_time"`
+		PeakMemory int64            `json:"peak_memory"`
+	}{
+		ExitCode: result.ExitCode, Blocked: append([]string{}, result.Blocked...), Limit: result.Limit,
+		Changes: append([]sandbox.Change{}, result.Changes...),
+		RunID:   runID, CPUTime: result.Usage.CPUTime, PeakMemory: result.Usage.PeakMemory,
+	}
 	if failure != nil {
 		report.ExitCode, report.Error = exitcode.Failed, failure.Error()
 	}

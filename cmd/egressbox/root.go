@@ -27,8 +27,10 @@ func execute(args []string) error {
 	}
 	root.AddCommand(
 		newLearnCommand(), newWorkerCommand(),
-		newCheckCommand(), newWhyCommand(), newPresetsCommand(),
-		newPSCommand(), newReloadCommand(), newStopCommand(),
+		newStartCommand(), newExecCommand(), newAllowCommand(), newDenyCommand(), newMonitorCommand(),
+		newSnapshotCommand(),
+		newInitCommand(), newCheckCommand(), newWhyCommand(), newPresetsCommand(), newReportCommand(),
+		newPSCommand(), newReloadCommand(), newStopCommand(), newImagesCommand(),
 		newDoctorCommand(), newVersionCommand(), newCompletionCommand(),
 	)
 	root.InitDefaultHelpCmd()

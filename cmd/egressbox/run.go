@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/egressbox/egressbox/internal/exitcode"
+	"github.com/egressbox/egressbox/internal/images/pull"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"
 )
@@ -18,63 +19,107 @@ func newRunCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "run [flags] -- COMMAND...", Short: "run a command in a sandbox (the default)"}
 	flags := addPolicyFlags(cmd)
 	resultFD := cmd.Flags().Int("result-fd", -1, "write the result as JSON to descriptor `N`; the run ends if its reader does")
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		signals := newSignalRelay()
-		report, err := openResult(*resultFD)
-		if err != nil {
+	// These two are for the Python package, which ships with this very binary.
+	standbyFD := cmd.Flags().Int("standby-fd", -1, "")
+	startIn := cmd.Flags().String("start-in", "", "")
+	_, _ = cmd.Flags().MarkHidden("standby-fd"), cmd.Flags().MarkHidden("start-in") // they exist
+	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
+		r := oneRun{signals: newSignalRelay(), load: func() (*policy.Config, error) { return flags.loadForRun(args) }}
+		if r.report, err = openResult(*resultFD); err != nil {
 			return err
 		}
-		load := func() (*policy.Config, error) { return flags.loadForRun(args) }
-		var result sandbox.Result
 		pauseCollector()
-		cfg, err := load()
-		if err == nil {
-			result, err = runSandbox(cfg, sandbox.Options{}, signals, load, report)
+		if *standbyFD != -1 {
+			r.signals.catch()
+			r.standby, args, err = standBy(*standbyFD, r.load, r.report)
+			defer r.standby.take(nil)
+			if err = errors.Join(err, cmd.Flags().Parse(args)); err != nil || len(args) == 0 {
+				return err
+			}
+			args = cmd.Flags().Args()
 		}
-		report.write(result, err)
+		r.dir = *startIn
+		var result sandbox.Result
+		cfg, err := r.load()
+		if err == nil {
+			result, err = r.run(cfg, sandbox.Options{})
+		}
+		r.report.write(result, r.id, err)
 		if err != nil {
 			return err
 		}
-		return signals.ending(result)
+		return r.signals.ending(result)
 	}
 	return cmd
 }
 
-// runSandbox runs cfg's command on this process's streams, and passes signals on
-// to it. load reads the policy again for a reload. It may be nil, and so may report.
-func runSandbox(cfg *policy.Config, opts sandbox.Options, signals *signalRelay, load func() (*policy.Config, error), report *resultFile) (sandbox.Result, error) {
-	if len(cfg.Command) == 0 {
+// A oneRun runs a policy's command on this process's streams, and passes signals on to it. Only signals must be set.
+type oneRun struct {
+	signals *signalRelay
+	// load reads the policy again, for a reload.
+	load    func() (*policy.Config, error)
+	report  *resultFile
+	standby *standby
+	// dir is where the command starts, from the policy's working directory.
+	dir string
+	// id is set once the command has started.
+	id string
+}
+
+func ownStreams(cfg *policy.Config, opts sandbox.Options) sandbox.Options {
+	opts.Stdin, opts.Stdout, opts.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if cfg.Audit == policy.AuditStdout {
+		opts.Stdout = os.Stderr // or the command could write lines of the log
+	}
+	opts.ControlName = cfg.Name
+	opts.Notify, opts.StreamClosed = sayLine, streamReleaser(cfg, opts.Learn)
+	return opts
+}
+
+func (r *oneRun) run(cfg *policy.Config, opts sandbox.Options) (sandbox.Result, error) {
+	if len(cfg.Command) == 0 && cfg.Image == "" && cfg.From == "" {
 		return sandbox.Result{}, errors.New("no command to run; put one after --, or set command in the policy file")
 	}
-	opts.Stdin, opts.Stdout, opts.Stderr = os.Stdin, os.Stdout, os.Stderr
-	opts.Notify = func(line string) { say("%s", line) }
-	opts.StreamClosed = streamReleaser(cfg, opts.Learn)
-	signals.catch()
-	live, err := openLiveRun(cfg, load)
+	if err := pullFirst(cfg, nil, r.report); err != nil {
+		return sandbox.Result{}, err
+	}
+	r.signals.catch()
+	live, err := openLiveRun(cfg, r.load)
 	if err != nil {
 		return sandbox.Result{}, err
 	}
 	defer live.close()
-	box, err := sandbox.New(live.guard(cfg), opts)
-	if err != nil {
-		return sandbox.Result{}, err
+	if cfg.Name != "" && len(cfg.Command) == 0 { // or ps would take it for a session
+		image, _ := pull.Peek(cfg.Image, cfg.From) // the sandbox reports any error
+		live.command = commandOn(image, cfg)
 	}
-	if s := signals.early(); s != 0 {
+	box := r.standby.take(cfg)
+	if box == nil {
+		if box, err = sandbox.New(live.guard(cfg), ownStreams(cfg, opts)); err != nil {
+			return sandbox.Result{}, err
+		}
+	}
+	if s := r.signals.early(); s != 0 {
 		return live.reportable(sandbox.Result{ExitCode: exitcode.Signalled(s), Signal: s}), box.Close()
 	}
-	if err := box.Start(sandbox.Command{Args: cfg.Command}); err != nil {
+	if err := box.Start(sandbox.Command{Args: cfg.Command, Dir: r.dir}); err != nil {
 		return sandbox.Result{}, errors.Join(err, box.Close())
 	}
-	go signals.passTo(box)
-	live.begin(box)
-	report.endWithReader(box)
+	r.id = box.Session().ID()
+	go r.signals.passTo(box.Signal)
+	live.prepare(box.Session(), live.stopCommand(box))
+	live.begin()
+	r.report.endWithReader(box.Kill)
 	result, err := box.Wait()
 	result.ExitCode = live.end(result.ExitCode)
+	if !cfg.Quiet {
+		showChanges(result.Changes, 0)
+	}
+	if r.standby != nil && r.standby.taken {
+		r.report.write(result, r.id, err) // the pool's caller need not wait for the teardown
+	}
 	if closeErr := box.Close(); closeErr != nil {
 		sayError(closeErr)
-	}
-	if len(cfg.Overlay) > 0 && !cfg.Quiet {
-		showChanges(result.Changes)
 	}
 	return live.reportable(result), err
 }
@@ -88,10 +133,11 @@ func (r *liveRun) reportable(result sandbox.Result) sandbox.Result {
 	return result
 }
 
-func showChanges(changes []sandbox.Change) {
+// showChanges prints the first changes. unlisted counts others that are not among them.
+func showChanges(changes []sandbox.Change, unlisted int) {
 	for i, change := range changes {
 		if i == maxChangesShown {
-			say("overlay: and %d more changes (--result-fd has them all)", len(changes)-i)
+			say("overlay: and %d more changes (--result-fd has them all)", len(changes)-i+unlisted)
 			return
 		}
 		say("overlay: %s %s", change.Kind, change.Path)

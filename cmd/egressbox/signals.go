@@ -27,6 +27,7 @@ type signalRelay struct {
 	signals chan os.Signal
 	// catching is closed once signals gets them all.
 	catching chan struct{}
+	caught   sync.Once
 	// quit has SIGQUIT until then, which Go would answer with a traceback.
 	quit     chan os.Signal
 	quitting sync.WaitGroup
@@ -47,8 +48,9 @@ func newSignalRelay() *signalRelay {
 	return r
 }
 
+// catch may be called again.
 func (r *signalRelay) catch() {
-	go func() {
+	go r.caught.Do(func() {
 		defer close(r.catching)
 		// A closed stderr must not end the run before its command.
 		signal.Ignore(syscall.SIGPIPE)
@@ -59,7 +61,7 @@ func (r *signalRelay) catch() {
 		}
 		r.quitting.Wait()
 		signal.Stop(r.quit)
-	}()
+	})
 }
 
 // early returns the signal that keeps the command from starting, or 0.
@@ -75,10 +77,10 @@ func (r *signalRelay) early() syscall.Signal {
 	return 0
 }
 
-func (r *signalRelay) passTo(box *sandbox.Sandbox) {
+func (r *signalRelay) passTo(pass func(syscall.Signal)) {
 	for s := range r.signals {
 		r.received.Store(s, true)
-		box.Signal(s.(syscall.Signal))
+		pass(s.(syscall.Signal))
 	}
 }
 

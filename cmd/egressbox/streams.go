@@ -16,18 +16,21 @@ import (
 // pipe open and the run is quiet.
 func streamReleaser(cfg *policy.Config, learning bool) func(stream int) {
 	keep := map[int]bool{
-		unix.Stdout: learning || isAt(os.Stdout, cfg.Audit),
+		unix.Stdout: learning || cfg.Audit == policy.AuditStdout || isAt(os.Stdout, cfg.Audit),
 		unix.Stderr: !cfg.Quiet || !isAt(os.Stderr, "/proc/self/fd/1") || isAt(os.Stderr, cfg.Audit),
 	}
 	return func(stream int) {
-		if keep[stream] {
-			return
+		if !keep[stream] {
+			replaceWithNull(stream)
 		}
-		// The number stays taken, or the next file to be opened would get it.
-		if null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0); err == nil {
-			_ = unix.Dup3(int(null.Fd()), stream, 0)
-			_ = null.Close()
-		}
+	}
+}
+
+// replaceWithNull closes a standard stream. Its number stays taken, or the next file to be opened would get it.
+func replaceWithNull(stream int) {
+	if null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0); err == nil {
+		_ = unix.Dup3(int(null.Fd()), stream, 0)
+		_ = null.Close()
 	}
 }
 

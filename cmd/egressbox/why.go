@@ -55,6 +55,9 @@ method and a URL. The exit status is 0 if it is allowed, and 1 if it is refused.
 		}
 		from := trackOrigins(flags)
 		cfg, err := flags.load(nil)
+		if err == nil {
+			cfg, _, err = withTools(cfg, from)
+		}
 		if err != nil {
 			return err
 		}

@@ -25,7 +25,8 @@ func newWorkerCommand() *cobra.Command {
 		Long: `Read one JSON object a line, {"code": ...} with optional "language" (python, bash, sh),
 "id" and "timeout", and write one line back for each: "stdout", "stderr", "returncode", "id",
 "timed_out", "truncated" and "blocked". Only --scratch and --rw last from task to task.
-PYTHON is the interpreter, python3 by default.`,
+PYTHON is the interpreter, python3 by default. On an --image it is the image's, and the
+entrypoint is not used.`,
 		Example: `  echo '{"code": "print(6 * 7)"}' | egressbox worker --timeout 10s --allow api.internal:443`,
 	}
 	flags := addPolicyFlags(cmd)
@@ -71,6 +72,9 @@ func loadWorker(name string, flags *policyFlags, python []string) (protocol, err
 	}
 	w, err := worker.New(cfg, func(line string) { say("%s", line) })
 	if err != nil {
+		return protocol{}, err
+	}
+	if err := pullFirst(cfg, nil, nil); err != nil {
 		return protocol{}, err
 	}
 	if name == "run-secured" {

@@ -3,7 +3,7 @@ package main
 import "slices"
 
 func mutations() []mutation {
-	return slices.Concat(network(), interception(), files(), process(), session())
+	return slices.Concat(network(), interception(), files(), process(), session(), tools(), permits(), layeredRoots(), fakeRoot(), diskSize(), questions(), inputsAndReports(), store())
 }
 
 func replace(file, old, replacement string) []edit { return []edit{{file, old, replacement}} }
@@ -115,7 +115,7 @@ func files() []mutation {
 }
 
 func noLandlock() []edit {
-	return replace("internal/runtime/native/pid1/main.go", "landlock.RestrictThread(s.Plan)", "func(any) error { return nil }(landlock.Usable)")
+	return replace("internal/runtime/native/pid1/main.go", "s.parent.do(s.landlock.RestrictThread)", "error(nil)")
 }
 
 // These tests bound their own use of memory and processes, and make refused calls with bad arguments.
@@ -143,7 +143,7 @@ func process() []mutation {
 		{"limits: tasks", "e2e TestLimitPIDs/watchdog/user", replace(limits+"rlimit.go", "add(unix.RLIMIT_NPROC, uint64(l.PIDs))", "")},
 		{"limits: CPU time", "e2e TestLimitCPUTime/watchdog", never(limits+"watch.go", "l.CPUTime > 0")},
 		{"control: a command cannot control a run", "e2e TestCommandCannotControlARun",
-			replace("internal/cli/control/peer.go", "if len(theirs) != len(ours) ||", "if false && len(theirs) != len(ours) && ")},
+			replace("internal/cli/control/peer.go", "if len(theirs) != self.depth ||", "if false && len(theirs) != self.depth && ")},
 	}
 }
 
@@ -159,6 +159,15 @@ func session() []mutation {
 			replace(pid1+"confine.go", "s.userNamespace = namespace", "_ = namespace")},
 		{"session: later commands are filtered", "sandbox TestEveryCommandIsConfinedAsTheFirst",
 			replace(pid1+"confine.go", "addFilter(script, s.Filter)", "if s.userNamespace == nil { addFilter(script, s.Filter) }")},
+		{"session: a command cannot steer it", "e2e TestCommandCannotSteerItsSession",
+			replace("internal/cli/control/peer.go", "if len(theirs) != self.depth ||", "if false && len(theirs) != self.depth && ")},
+		{"session: a client passes only pipes", "e2e TestProtocolRefusesBadRequestsWithTheCause", never("internal/runtime/stdio/remote.go", "system.Type != unix.PIPEFS_MAGIC")},
+		{"session: a client's death ends its command", "e2e TestExecEndsItsOwnTreeOnly", replace("internal/cli/steer/exec.go", "process.Signal, process.Kill)", "process.Signal, func() {})")},
+		{"session files: no capability", "sandbox TestFileOperationsHaveACommandsRights",
+			replace(pid1+"open.go", "err = unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &new([2]unix.CapUserData)[0])", "")},
+		{"session files: none of init's in /proc", "sandbox TestFileOperationsHaveACommandsRights", never(pid1+"open.go", "system.Type == unix.PROC_SUPER_MAGIC")},
+		{"session: a replaced file is protected again", "e2e TestSessionProtectsAgainWhatTheHostReplaces/user",
+			replace("internal/runtime/native/rootfs/protect.go", "cover(dir, name, readOnly, dir, name)", "nil")},
 		{"made ahead: a new file to hide", "sandbox TestStaleTellsWhetherANewSandboxWouldDiffer", never("internal/runtime/box.go", "!b.root.Equal(root)")},
 	}
 }

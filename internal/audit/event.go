@@ -22,6 +22,16 @@ const (
 	Exit    = "exit"
 	Exec    = "exec"
 	Done    = "done"
+	// The owner has kept a snapshot.
+	Snapshot = "snapshot"
+	// Under --ask: a name got a stand-in address; a connection waits; its question has been answered.
+	StandIn  = "stand-in"
+	Question = "question"
+	Answer   = "answer"
+	// The owner has added an allow rule or a deny rule, or has withdrawn such a deny rule.
+	AllowAdded    = "allow-added"
+	DenyAdded     = "deny-added"
+	DenyWithdrawn = "deny-withdrawn"
 )
 
 // The verdicts.
@@ -63,7 +73,13 @@ type Event struct {
 
 	Detail *Detail // never logged
 
-	Process int // Exec, Done and a timeout: the number of a session's command
+	Process int // Exec, Done and a limit that ended it: the number of a session's command
+
+	Question int    // Question, Answer and a rule that an answer added: the question's number
+	Answer   string // Answer: once, session or refuse
+
+	Image, ImageID string // Start: the image, and the digest of its config
+	Snapshot       string // Start: the tag of --from; Snapshot: the new tag
 }
 
 // Detail is what learning a policy needs to know beyond the log's fields.
@@ -130,7 +146,12 @@ func (e *Event) appendFields(fields []field) []field {
 	text("event", e.Event, maxWord)
 	text("verdict", e.Verdict, maxWord)
 	number("process", int64(e.Process), false)
+	number("question", int64(e.Question), false)
+	text("answer", e.Answer, maxWord)
 	text("program", e.Program, maxName)
+	text("image", e.Image, maxName)
+	text("image_id", e.ImageID, maxName)
+	text("snapshot", e.Snapshot, maxName)
 	text("host", e.Host, maxName)
 	if e.Addr.IsValid() {
 		text("addr", e.Addr.String(), maxName)
@@ -144,6 +165,9 @@ func (e *Event) appendFields(fields []field) []field {
 	text("limit", e.Limit, maxWord)
 	text("reason", e.Reason, maxText)
 	text("fix", e.Fix, maxText)
+	if e.Routine {
+		fields = append(fields, field{"routine", "true", true})
+	}
 	number("bytes_up", e.BytesUp, e.Event == Close)
 	number("bytes_down", e.BytesDown, e.Event == Close)
 	number("count", e.Count, false)

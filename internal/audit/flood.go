@@ -48,14 +48,14 @@ type flood struct {
 }
 
 // A floodKey has a reason only in place of a destination, which a refusal at a cap may lack.
-type floodKey struct{ event, destination, reason string }
+type floodKey struct{ event, outcome, destination, reason string }
 
 // keyOf leaves the path out of an allowed request, so that a crawl of one host does not crowd out the others.
 func keyOf(e Event) floodKey {
 	if e.Verdict != Deny {
 		e.Path = ""
 	}
-	key := floodKey{event: e.Event, destination: e.destination()}
+	key := floodKey{event: e.Event, outcome: e.Verdict + e.Answer, destination: e.destination()}
 	if key.destination == "" {
 		key.reason = e.Reason
 	}
@@ -89,10 +89,10 @@ func (f *flood) count(key floodKey, e Event) {
 	e.Count = e.weight()
 	i, known := f.index[key]
 	if !known && len(f.counted) >= maxSummaries {
-		key = floodKey{event: e.Event}
+		key = floodKey{event: e.Event, outcome: key.outcome}
 		e = Event{
-			Event: e.Event, Verdict: e.Verdict, Reason: "other destinations, too many to list",
-			Count: e.Count, BytesUp: e.BytesUp, BytesDown: e.BytesDown,
+			Event: e.Event, Verdict: e.Verdict, Answer: e.Answer, Reason: "other destinations, too many to list",
+			Count: e.Count, BytesUp: e.BytesUp, BytesDown: e.BytesDown, Routine: e.Routine,
 		}
 		i, known = f.index[key]
 	}
@@ -112,12 +112,14 @@ func (e *Event) absorb(other *Event) {
 	e.Count += other.Count
 	e.BytesUp += other.BytesUp
 	e.BytesDown += other.BytesDown
+	keepIfSame(&e.Question, other.Question)
 	keepIfSame(&e.Addr, other.Addr)
 	keepIfSame(&e.Path, other.Path)
 	keepIfSame(&e.Status, other.Status)
 	keepIfSame(&e.Rule, other.Rule)
 	keepIfSame(&e.Reason, other.Reason)
 	keepIfSame(&e.Fix, other.Fix)
+	keepIfSame(&e.Routine, other.Routine)
 }
 
 func keepIfSame[T comparable](field *T, other T) {

@@ -68,7 +68,7 @@ func (l *log) record(e *Event) {
 		l.writeSummaries()
 	case e.Verdict == Deny && (e.Event == DNS || e.Event == Connect || e.Event == HTTP):
 		f = &l.refusals
-	case e.Event == DNS:
+	case e.Event == DNS || e.Event == StandIn || e.Event == Question || e.Event == Answer:
 		f = &l.lookups
 	case e.Event == Connect || e.Event == Close || e.Event == HTTP || e.Event == Lost:
 		f = &l.traffic

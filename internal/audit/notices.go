@@ -29,6 +29,9 @@ const (
 type notices struct {
 	notify func(string)
 	quiet  bool
+	// control is as in Options. publish, if set, takes the lines in place of notify, and must not block.
+	control string
+	publish func(string)
 
 	mu      sync.Mutex
 	blocked []string
@@ -39,6 +42,9 @@ type notices struct {
 	queue   chan string // made with the first line
 	flushed chan struct{}
 	closed  bool
+	// kept holds the lines in place of notify, if keeps is set.
+	keeps bool
+	kept  []string
 }
 
 func newNotices(notify func(string), quiet bool) *notices {
@@ -65,12 +71,12 @@ func (n *notices) refusal(e *Event) {
 	case dest == "":
 		n.unsaid += e.weight()
 	case n.mayTell("refusal "+dest, e.weight()):
-		n.send(explain(dest, e))
+		n.send(explain(dest, e, n.control))
 	}
 }
 
-// explain says what was blocked, why, and how to allow it.
-func explain(dest string, e *Event) string {
+// explain says what was blocked, why, and how to allow it: without a restart, if the run has a control name.
+func explain(dest string, e *Event, control string) string {
 	line := "blocked " + dest
 	if e.Reason != "" {
 		line += ": " + clip(e.Reason, maxText)
@@ -78,10 +84,34 @@ func explain(dest string, e *Event) string {
 	if e.Rule != "" && !strings.Contains(e.Reason, e.Rule) {
 		line += " (rule " + clip(e.Rule, maxText) + ")"
 	}
-	if e.Fix != "" {
+	switch {
+	case control != "" && e.Detail != nil && e.Detail.Wanted != "":
+		line += "; to allow it: " + allowCommand(control, e.Detail.Wanted)
+	case e.Fix != "":
 		line += "; to allow it: " + clip(e.Fix, maxText)
 	}
 	return line
+}
+
+// allowCommand returns a command line that is safe to paste into a shell.
+func allowCommand(control, rule string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyz0123456789._-:/"
+	if strings.Trim(rule, plain) != "" {
+		rule = "'" + strings.ReplaceAll(rule, "'", `'\''`) + "'"
+	}
+	if strings.HasPrefix(rule, "-") {
+		rule = "-- " + rule
+	}
+	return "egressbox allow " + control + " " + clip(rule, maxText)
+}
+
+// question says that a connection was held, if a person can do something about it.
+// The line must stay true after the answer, since a full-screen program can delay it.
+func (n *notices) question(e *Event) {
+	if n.control != "" {
+		n.notice(fmt.Sprint("question ", e.Question), fmt.Sprintf("held %s to ask you in egressbox monitor %s; to allow it without a question: %s",
+			e.destination(), n.control, allowCommand(n.control, e.Rule)))
+	}
 }
 
 func (n *notices) notice(key, text string) {
@@ -169,7 +199,32 @@ func (n *notices) remember(key string) {
 	n.said[key] = struct{}{}
 }
 
+// repeat shows a line that has been escaped already.
+func (n *notices) repeat(line string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.send(line)
+}
+
+// take returns the lines that were kept, and forgets that they were said. It may be called on nil.
+func (n *notices) take() []string {
+	if n == nil {
+		return nil
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	lines := n.kept
+	n.kept, n.said = nil, nil
+	return lines
+}
+
 func (n *notices) send(line string) {
+	if n.publish != nil {
+		n.publish(line)
+	}
+	if n.keeps && len(n.kept) < queueLength {
+		n.kept = append(n.kept, line)
+	}
 	if n.notify == nil || n.closed {
 		return
 	}

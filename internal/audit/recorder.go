@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -11,6 +12,8 @@ import (
 type Options struct {
 	// Name is the run's name, put on every line if set.
 	Name string
+	// Control is the name by which egressbox allow and monitor find the run. Without it, hints name flags.
+	Control string
 	// Open opens the log file with O_APPEND, and is called again once the file's
 	// Name no longer leads to it. Nil means no file.
 	Open func() (*os.File, error)
@@ -31,10 +34,14 @@ type Stats struct {
 
 // A Recorder takes the events of one run. It is safe for concurrent use.
 type Recorder struct {
-	observe func(Event)
-	log     *log // nil without a file or journal
-	notices *notices
-	failed  chan error
+	id       string
+	observe  func(Event)
+	log      *log // nil without a file or journal
+	notices  *notices
+	audience audience
+	feed     feed
+	fed      *notices // the notices for feed, which Quiet does not hold back
+	failed   chan error
 
 	flows, openFlows, bytesUp, bytesDown, refusals atomic.Int64
 }
@@ -42,9 +49,17 @@ type Recorder struct {
 // New opens the log, if opts asks for one.
 func New(opts Options) (*Recorder, error) {
 	r := &Recorder{
+		id:      fmt.Sprintf("%016x", rand.Uint64()), //nolint:gosec // tells runs apart; guards nothing
 		observe: opts.Observe,
 		notices: newNotices(opts.Notify, opts.Quiet),
 		failed:  make(chan error, 1),
+	}
+	r.notices.control = opts.Control
+	r.fed = newNotices(nil, false)
+	r.fed.publish = func(line string) { r.feed.publish(LineNotice, line, true) }
+	if opts.Notify == nil {
+		r.audience.unheard = newNotices(nil, opts.Quiet)
+		r.audience.unheard.keeps = true
 	}
 	var out sink
 	var err error
@@ -59,10 +74,12 @@ func New(opts Options) (*Recorder, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the audit log: %w", err)
 	}
-	run := fmt.Sprintf("%016x", rand.Uint64()) //nolint:gosec // tells runs apart; guards nothing
-	r.log = newLog(out, run, opts.Name, r.failed)
+	r.log = newLog(out, r.id, opts.Name, r.failed)
 	return r, nil
 }
+
+// ID returns what the log has in the field run.
+func (r *Recorder) ID() string { return r.id }
 
 // Record counts and logs e. A refusal also makes the once-per-destination line
 // for people, and a Limit or Lost event shows its Reason. Record waits for the log, so
@@ -71,21 +88,29 @@ func (r *Recorder) Record(e Event) {
 	switch {
 	case e.Routine:
 	case e.Event == Limit:
-		r.notices.limit(&e)
+		r.tellOrKeep(func(n *notices) { n.limit(&e) })
 	case e.Event == Lost:
-		r.notices.loss(&e)
+		r.tellOrKeep(func(n *notices) { n.loss(&e) })
 	case e.Verdict == Deny && e.Event != Reload && e.Event != Close:
 		r.refusals.Add(e.weight())
-		r.notices.refusal(&e)
+		r.tell(func(n *notices) { n.refusal(&e) })
+		r.feed.publish(LineRefusal, explain(cmp.Or(e.destination(), "several at once"), &e, r.notices.control), true)
+	case e.Event == Question:
+		r.tell(func(n *notices) { n.question(&e) })
 	case e.Event == Connect:
 		r.flows.Add(e.weight())
 		r.openFlows.Add(e.weight())
 	case e.Event == Close:
 		r.openFlows.Add(-e.weight())
 	}
+	r.store(e)
+}
+
+func (r *Recorder) store(e Event) {
 	if r.log != nil {
 		r.log.record(&e)
 	}
+	r.feed.event(&e)
 	if r.observe != nil {
 		r.observe(e)
 	}
@@ -104,14 +129,18 @@ func (r *Recorder) Ready() error {
 func (r *Recorder) Broken() bool { return r.log != nil && r.log.broken.Load() }
 
 // Notice shows text to people, once for each key.
-func (r *Recorder) Notice(key, text string) { r.notices.notice(key, text) }
+func (r *Recorder) Notice(key, text string) {
+	r.tellOrKeep(func(n *notices) { n.notice(key, text) })
+}
 
 // Warn shows people that the run's result may not be what it would be outside. Neither Quiet nor
 // a flood of refusals holds that back, so the caller must bound its calls.
-func (r *Recorder) Warn(text string) { r.notices.warn(text) }
+func (r *Recorder) Warn(text string) { r.tellOrKeep(func(n *notices) { n.warn(text) }) }
 
 // WarnOnce is a Notice that Quiet does not hold back, for a warning that the command can cause at will.
-func (r *Recorder) WarnOnce(key, text string) { r.notices.warnOnce(key, text) }
+func (r *Recorder) WarnOnce(key, text string) {
+	r.tellOrKeep(func(n *notices) { n.warnOnce(key, text) })
+}
 
 // Blocked lists the first maxDestinations refused destinations, in order and escaped.
 func (r *Recorder) Blocked() []string { return r.notices.destinations() }

@@ -9,8 +9,9 @@ import (
 )
 
 // Equal reports whether a root that was built from r shows and protects just what one built from other would.
+// Env is left out, since no command has been given it yet.
 func (r *Root) Equal(other *Root) bool {
-	return reflect.DeepEqual(r.Entries, other.Entries) && r.Workdir == other.Workdir && slices.Equal(r.Env, other.Env) &&
+	return reflect.DeepEqual(r.Entries, other.Entries) && r.Workdir == other.Workdir &&
 		slices.Equal(r.Warnings, other.Warnings) && maps.Equal(r.hostFiles, other.hostFiles)
 }
 

@@ -26,9 +26,13 @@ type Loader struct {
 
 	// Seen, if set, is told each value that is applied.
 	Seen func(policy.Value)
+	// Warn is told, once, of what a file holds that has no effect. By default that goes to standard error.
+	Warn func(text string)
 
-	streams map[string][]byte // what pipes held: they can be read only once
-	loaded  bool
+	warned   map[string]bool
+	streams  map[string][]byte // what pipes held: they can be read only once
+	envFiles map[string][]byte // what those held at the first Load
+	loaded   bool
 }
 
 // Load reads the files afresh. A command that is not empty replaces the files' own.
@@ -48,8 +52,16 @@ func (l *Loader) Load(command []string) (*policy.Config, error) {
 	if len(command) > 0 {
 		b.config.Command = command
 	}
+	if err := b.checkFileVariables(); err != nil {
+		return nil, err
+	}
 	if err := b.config.Validate(); err != nil {
 		return nil, err
+	}
+	for _, path := range b.config.Sources {
+		if !slices.Contains(b.policyFiles, path) {
+			b.config.EnvFiles = append(b.config.EnvFiles, path)
+		}
 	}
 	l.loaded = true
 	config := b.config
@@ -64,18 +76,36 @@ type build struct {
 	open     []os.FileInfo // the chain of files that include each other
 	files    int
 	presets  []string // those applied already
+	given    *Given   // set if some files are to be named, and not read
+
+	fileVariables []policy.Value // the lines of every --env-file
+	inEnvFile     bool           // one of those is being read
+	policyFiles   []string       // the sources that were read as anything else
 }
 
 type parser func(name string, data []byte) ([]policy.Value, error)
+
+// lastTurn is that of a layer's own settings. They override the files that it names, wherever those stand.
+const lastTurn = 2
+
+func turnOf(key string) int {
+	switch key {
+	case "config":
+		return 0
+	case "env-file":
+		return 1
+	}
+	return lastTurn
+}
 
 // apply takes the values of one layer, whose relative paths start from dir.
 func (b *build) apply(values []policy.Value, dir string) error {
 	locate := func(path string) string { return locate(dir, path) }
 	var command []string
-	for _, included := range []bool{true, false} {
+	for turn := range lastTurn + 1 {
 		for _, v := range values {
 			switch {
-			case (v.Key == "config") != included:
+			case turnOf(v.Key) != turn:
 			case v.Key != policy.CommandKey:
 				if err := b.set(v, locate); err != nil {
 					return err
@@ -104,8 +134,14 @@ func (b *build) set(v policy.Value, locate policy.Locate) error {
 	case err != nil:
 	case setting.Kind == policy.KindPolicyFile:
 		err = b.include(locate(v.Text), policy.ParseFile)
+	case b.given != nil && (v.Key == "deny-file" || v.Key == "env-file"):
+		err = b.name(v.Key, locate(v.Text))
 	case setting.Kind == policy.KindRuleFile:
-		err = b.include(locate(v.Text), policy.ParseList)
+		err = b.list(v.Key, locate(v.Text))
+	case setting.Kind == policy.KindEnvFile:
+		b.inEnvFile = true
+		err = b.envFile(locate(v.Text))
+		b.inEnvFile = false
 	case setting.Kind == policy.KindPreset:
 		err = b.preset(v.Text)
 	default:
@@ -132,7 +168,13 @@ func (b *build) include(path string, parse parser) error {
 	if b.files++; b.files > maxFiles {
 		return fmt.Errorf("the policy is made of more than %d files; merge some", maxFiles)
 	}
-	data, info, err := b.read(path)
+	read := b.read
+	if b.inEnvFile {
+		read = b.readOnce
+	} else {
+		b.policyFiles = append(b.policyFiles, path)
+	}
+	data, info, err := read(path)
 	if err != nil {
 		return err
 	}

@@ -127,7 +127,7 @@ func TestLoadErrors(t *testing.T) {
 		{"preset", "wide", "wide.toml:1: rw: a preset holds only destinations"},
 	} {
 		_, err := (&Loader{Flags: flags(c[0], c[1])}).Load(nil)
-		if err == nil || !strings.HasPrefix(strings.TrimPrefix(err.Error(), presetDirs()[1]+"/"), c[2]) {
+		if err == nil || !strings.HasPrefix(strings.TrimPrefix(err.Error(), OwnDirs("presets")[1]+"/"), c[2]) {
 			t.Errorf("--%s %q: %v\nwant %s", c[0], c[1], err, c[2])
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"os/user"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,6 +62,21 @@ func (l *Loader) read(path string) ([]byte, os.FileInfo, error) {
 	return data, nil, nil
 }
 
+// readOnce is read for a file of variables. A reload cannot change those, so it gets what the file held at the start.
+func (l *Loader) readOnce(path string) ([]byte, os.FileInfo, error) {
+	if data, ok := l.envFiles[path]; ok && l.loaded {
+		return data, nil, nil
+	}
+	data, info, err := l.read(path)
+	if err == nil && !l.loaded {
+		if l.envFiles == nil {
+			l.envFiles = map[string][]byte{}
+		}
+		l.envFiles[path] = data
+	}
+	return data, info, err
+}
+
 func isDescriptor(path string) bool {
 	return path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/")
 }
@@ -111,4 +127,16 @@ func Home() string {
 		return caller.HomeDir
 	}
 	return ""
+}
+
+// OwnDirs returns the directories that may hold the user's own presets or tool profiles.
+func OwnDirs(kind string) []string {
+	system := "/etc/egressbox/" + kind
+	if base := os.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(base) {
+		return []string{system, filepath.Join(base, "egressbox", kind)}
+	}
+	if home := Home(); home != "" {
+		return []string{system, filepath.Join(home, ".config/egressbox", kind)}
+	}
+	return []string{system}
 }

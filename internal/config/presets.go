@@ -15,7 +15,9 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
-const systemPresets = "/etc/egressbox/presets"
+// reservedPresets were shipped from the start. Any other shipped name may have been
+// a user's before it was ours, and their policies must keep their meaning.
+var reservedPresets = []string{"anthropic", "github", "huggingface", "openai"}
 
 // A Preset is a named set of destinations: NAME.toml, or a plain list in NAME.txt.
 type Preset struct {
@@ -34,17 +36,6 @@ func (p Preset) Origin() string {
 	return p.Path
 }
 
-// presetDirs returns the directories that may hold the user's own presets.
-func presetDirs() []string {
-	if base := os.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(base) {
-		return []string{systemPresets, filepath.Join(base, "egressbox/presets")}
-	}
-	if home := Home(); home != "" {
-		return []string{systemPresets, filepath.Join(home, ".config/egressbox/presets")}
-	}
-	return []string{systemPresets}
-}
-
 // Presets lists them all, by name. A name comes more than once if several files claim it.
 func Presets() ([]Preset, error) {
 	shipped, err := presets.Files.ReadDir(".")
@@ -52,10 +43,7 @@ func Presets() ([]Preset, error) {
 		return nil, err
 	}
 	var all []Preset
-	for _, entry := range shipped {
-		all = append(all, Preset{Name: strings.TrimSuffix(entry.Name(), ".toml")})
-	}
-	for _, dir := range presetDirs() {
+	for _, dir := range OwnDirs("presets") {
 		entries, err := os.ReadDir(dir)
 		// A service often has a HOME that it cannot enter. A preset missed here is
 		// reported as unknown, so nothing is silently lost.
@@ -67,6 +55,12 @@ func Presets() ([]Preset, error) {
 			if (kind == ".toml" || kind == ".txt") && name[0] != '.' {
 				all = append(all, Preset{strings.ToLower(strings.TrimSuffix(name, kind)), filepath.Join(dir, name)})
 			}
+		}
+	}
+	for _, entry := range shipped {
+		name := strings.TrimSuffix(entry.Name(), ".toml")
+		if slices.Contains(reservedPresets, name) || !slices.ContainsFunc(all, func(own Preset) bool { return own.Name == name }) {
+			all = slices.Insert(all, 0, Preset{Name: name})
 		}
 	}
 	slices.SortStableFunc(all, func(a, b Preset) int { return strings.Compare(a.Name, b.Name) })

@@ -5,6 +5,7 @@ package egress
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"github.com/egressbox/egressbox/dnsproxy"
 	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/egress/ask"
 	"github.com/egressbox/egressbox/internal/egress/gateway"
 	"github.com/egressbox/egressbox/internal/egress/intercept"
 	"github.com/egressbox/egressbox/internal/egress/judge"
@@ -26,6 +28,10 @@ type Options struct {
 	Recorder *audit.Recorder
 	// Learn lets any name through, as if it had an exact rule.
 	Learn bool
+	// Secrets has the values, by name, of those of the policy's secrets that the caller has read.
+	Secrets map[string]string
+	// Ask answers questions, and turns them on even if the policy does not.
+	Ask func(context.Context, ask.Question) ask.Answer
 }
 
 // A Network is the network of one run. Call New, Connect and Close in that order; Reload may be
@@ -39,6 +45,7 @@ type Network struct {
 	own       *ownAddrs
 	judge     *judge.Judge
 	dns       *dnsproxy.Proxy
+	desk      *ask.Desk
 	relay     *relay.Relay
 	intercept *intercept.Interceptor
 	uplink    *uplink.Uplink
@@ -47,6 +54,7 @@ type Network struct {
 	// mu guards what follows, until closed is set and Close has it all to itself. Nothing is recorded or
 	// waited for under mu, since an observer may call Reload.
 	mu        sync.Mutex
+	rules     rules
 	known     []netip.Addr  // in routed mode, the host's addresses as the first policy has them
 	conn      *initrpc.Conn // nil unless Connect was called
 	gateway   Gateway       // not changed once anything is served
@@ -54,21 +62,28 @@ type Network struct {
 	connected bool
 	closed    bool
 	logs      []*firewall.Log
-	sockets   gateway.Sockets
-	loopback  map[policy.LoopbackPort]gateway.Listeners
-	inside    *gateway.Tap // nil until there is a loopback rule
-	stopDials context.CancelFunc
-	serving   sync.WaitGroup
+	refusals  *firewall.Log // one of logs; not changed once anything is served
+	// These two are nil if the sandbox's loopback is not watched. They are not changed once anything is served.
+	unansweredLog *firewall.Log
+	closedPorts   *loopbackWatch
+	sockets       gateway.Sockets
+	loopback      map[policy.LoopbackPort]gateway.Listeners
+	inside        *gateway.Tap // nil until there is a loopback rule
+	stopDials     context.CancelFunc
+	serving       sync.WaitGroup
 }
 
 // New checks cfg and prepares what needs no namespace.
 func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
-	n := &Network{opts: opts, mode: cfg.Net, audited: cfg.Audit != ""}
+	n := &Network{opts: opts, mode: cfg.Net, audited: cfg.Audit != "", rules: rules{loaded: *cfg}}
 	defer func() {
 		if err != nil {
 			_ = n.Close(nil) // nothing has been sent
 		}
 	}()
+	if opts.Ask != nil && n.mode != policy.NetRelay {
+		return nil, fmt.Errorf("a callback for questions needs the relay, which --net %s does not have; drop one of them", n.mode)
+	}
 	if n.mode == policy.NetNone {
 		return n, cfg.Validate()
 	}
@@ -88,46 +103,57 @@ func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
 			return nil, err
 		}
 		dns.NoStandIns, dns.NoIPv6 = true, !n.uplink.IPv6()
-	} else if dns.ViaProxy, err = n.newRelay(cfg); err != nil {
+		n.dns = dnsproxy.New(dns)
+	} else if err := n.newRelay(cfg, dns); err != nil {
 		return nil, err
 	}
-	n.dns = dnsproxy.New(dns)
 	return n, nil
 }
 
-// newRelay returns what tells the names that an upstream proxy handles, if there is one.
-func (n *Network) newRelay(cfg *policy.Config) (viaProxy func(policy.Name) bool, err error) {
+// newRelay makes the relay, and the DNS proxy that goes with it.
+func (n *Network) newRelay(cfg *policy.Config, dns dnsproxy.Options) (err error) {
 	opts := relay.Options{Judge: n.judge, Recorder: n.opts.Recorder, MaxUpload: int64(cfg.MaxUpload)}
 	opts.SkipHold = func(busy []netip.AddrPort) {
 		_ = n.gateway.SkipHold(busy) // it fails once the gateway is gone; and the list decides nothing about what may pass
 	}
 	if opts.Proxy, err = relay.ParseProxy(cfg.Proxy, os.Getenv); err != nil {
-		return nil, err
+		return err
 	} else if opts.Proxy != nil {
-		viaProxy = opts.Proxy.Handles
+		dns.ViaProxy = opts.Proxy.Handles
 	}
-	if n.intercept, err = intercept.New(cfg, n.judge, n.opts.Recorder); err != nil {
-		return nil, err
+	n.dns = dnsproxy.New(dns)
+	if (cfg.Ask || n.opts.Ask != nil) && !n.opts.Learn {
+		n.startAsking()
+		opts.Owner = owner{n.desk, n.dns}
+	}
+	if n.intercept, err = intercept.New(cfg, n.opts.Secrets, n.judge, n.opts.Recorder); err != nil {
+		return err
 	} else if n.intercept != nil {
 		opts.Intercept = n.intercept
 	}
 	n.relay = relay.New(opts)
-	return viaProxy, n.listenOnHost(cfg.Publish)
+	return n.listenOnHost(cfg.Publish)
 }
 
 // Inside returns the files, by absolute path, and the environment variables that the sandbox needs.
-func (n *Network) Inside() (files map[string][]byte, env []string) {
+// image is nil if the root is the host's.
+func (n *Network) Inside(image intercept.Image) (files map[string][]byte, env []string) {
 	if n.mode == policy.NetNone {
 		// Nothing listens there, so a lookup fails at once.
 		return map[string][]byte{"/etc/resolv.conf": []byte("nameserver 127.0.0.1\n")}, nil
 	}
 	files = map[string][]byte{}
-	if n.intercept != nil {
+	if n.intercept != nil && image != nil {
+		files, env = n.intercept.InsideImage(image)
+	} else if n.intercept != nil {
 		files, env = n.intercept.Inside()
 	}
 	files["/etc/resolv.conf"] = dnsproxy.ResolvConf(gateway.Nameserver())
 	return files, env
 }
+
+// Authority returns the certificate of the run's authority as it stands in those files, or nil if there is none.
+func (n *Network) Authority() []byte { return n.intercept.Authority() }
 
 // Connect takes over conn, whose other end is with gateway.Serve, and returns once the policy is enforced
 // and everything is served. The command must not start if it fails (promise 2: fail closed).
@@ -166,10 +192,14 @@ func (n *Network) serve(sockets gateway.Sockets) error {
 	if err := n.readLog(sockets.Refusals, n.refused, n.lost(audit.Deny)); err != nil {
 		return err
 	}
+	n.refusals = n.logs[len(n.logs)-1]
 	if spans := n.forwarded(n.judge.Policy().Spans()); len(spans) > 0 {
 		if err := n.gateway.Replace(spans, nil); err != nil {
 			return err
 		}
+	}
+	if err := n.watchLoopback(); err != nil {
+		return err
 	}
 	n.serving.Go(func() { n.dns.Serve(sockets.DNS.UDP, sockets.DNS.TCP) })
 	if n.mode == policy.NetRouted {
@@ -181,12 +211,8 @@ func (n *Network) serve(sockets gateway.Sockets) error {
 	for _, l := range sockets.Relay {
 		n.relayFrom(l, n.gateway.Flow, sockets.Tap)
 	}
-	if n.opts.Learn && n.stack != nil {
-		file, err := n.stack.LogUnanswered()
-		if err != nil {
-			return err
-		}
-		if err := n.readLog(file, n.unanswered, func(int64) {}); err != nil {
+	if n.desk != nil {
+		if err := n.gateway.HoldAll(); err != nil {
 			return err
 		}
 	}
@@ -215,6 +241,27 @@ func (n *Network) keepLog(file *os.File, log *firewall.Log, err error) error {
 	return nil
 }
 
+// CatchUp returns once every packet that the firewall has refused so far is recorded. The command
+// learns of such a refusal first, and may have ended by then. It must follow Connect.
+func (n *Network) CatchUp() {
+	if n.refusals != nil {
+		n.refusals.CatchUp()
+	}
+}
+
+// CommandEnded is CatchUp, and also tells what was kept back in case the command went on to do more.
+// While others run, an attempt on a closed loopback port may be theirs, and stays pending.
+func (n *Network) CommandEnded(othersRun bool) {
+	n.CatchUp()
+	if n.unansweredLog != nil && !othersRun {
+		n.unansweredLog.CatchUp()
+		n.closedPorts.review(true)
+	}
+	if n.desk != nil {
+		n.tellOfStandIns()
+	}
+}
+
 // Hints name the allowed destinations that could not be reached, for when the command has failed.
 func (n *Network) Hints() []string {
 	if n.relay == nil {
@@ -236,6 +283,10 @@ func (n *Network) Close(giveUp <-chan struct{}) (err error) {
 	}
 	if n.stopDials != nil {
 		n.stopDials()
+	}
+	if n.desk != nil {
+		n.desk.Close()
+		n.tellOfStandIns()
 	}
 	if n.sockets.Namespace != nil {
 		err = n.detach(giveUp)
@@ -262,6 +313,9 @@ func (n *Network) Close(giveUp <-chan struct{}) (err error) {
 	n.serving.Wait()
 	for _, log := range n.logs {
 		_ = log.Close()
+	}
+	if n.closedPorts != nil {
+		n.closedPorts.close()
 	}
 	n.sockets.Tap.Close()
 	if n.inside != nil {

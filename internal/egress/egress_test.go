@@ -183,8 +183,8 @@ func TestLearningNoticesTheHostsLoopback(t *testing.T) {
 	r.reaches("tcp 127.0.0.1:7020")
 	r.refuses("tcp 127.0.0.1:5432", "udp [::1]:8125")
 	r.says("--allow localhost:5432", "--allow udp://localhost:8125")
-	if got := r.recorder.Stats().Refusals; got != 2 {
-		t.Errorf("%d refusals, want 2: %v", got, r.events)
+	if got := r.recorder.Stats().Refusals; got != 0 {
+		t.Errorf("%d refusals, though nothing listens on the host either: %v", got, r.events)
 	}
 }
 

@@ -20,18 +20,15 @@ func (n *Network) refused(packet firewall.Packet) {
 	}))
 }
 
-// unanswered tells someone who is learning a policy that the command may have meant the host's loopback.
-func (n *Network) unanswered(packet firewall.Packet) {
-	if verdict, refused := n.judge.Unanswered(packet); refused {
-		n.recordRefusal(packet, verdict)
-	}
+func (n *Network) recordRefusal(packet firewall.Packet, verdict judge.Verdict) {
+	n.opts.Recorder.Record(refusalEvent(packet, verdict))
 }
 
-func (n *Network) recordRefusal(packet firewall.Packet, verdict judge.Verdict) {
+func refusalEvent(packet firewall.Packet, verdict judge.Verdict) audit.Event {
 	event := packetEvent(packet, verdict.Name)
 	event.Verdict = audit.Deny
 	judge.Cite(&event, verdict.Ruling)
-	n.opts.Recorder.Record(event)
+	return event
 }
 
 // admitted records a flow that routed mode let through.

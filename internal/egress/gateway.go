@@ -22,6 +22,7 @@ type Gateway interface {
 
 	// For relay mode:
 	SkipHold(destinations []netip.AddrPort) error
+	HoldAll() error
 	Flow(dst, client netip.AddrPort) (*net.UDPConn, error)
 
 	// For routed mode:
@@ -41,8 +42,8 @@ type Stack interface {
 	// For --publish:
 	Dial(ctx context.Context, port uint16) (*net.TCPConn, error)
 
-	// For learn, to suggest a localhost rule:
-	LogUnanswered() (*os.File, error)
+	// To suggest a localhost rule:
+	LogUnanswered() (*os.File, gateway.Connections, error)
 }
 
 func errNoStack(what string) error {

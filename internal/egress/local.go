@@ -122,8 +122,21 @@ func (n *Network) listenOnHost(publish []policy.Publish) error {
 			return fmt.Errorf("--publish: cannot listen on %s: %w; choose another host port or address", p.Host, err)
 		}
 		n.published = append(n.published, published{listener, p.Port})
+		if p.Host.Port() == 0 {
+			text := fmt.Sprintf("port %d is published at %s", p.Port, listener.Addr())
+			n.opts.Recorder.Notice(text, text)
+		}
 	}
 	return nil
+}
+
+// Published returns the ports of --publish, with the host ports that the kernel chose for 0.
+func (n *Network) Published() (ports []policy.Publish) {
+	for _, p := range n.published {
+		host := p.listener.Addr().(*net.TCPAddr).AddrPort()
+		ports = append(ports, policy.Publish{Host: netip.AddrPortFrom(host.Addr().Unmap(), host.Port()), Port: p.port})
+	}
+	return ports
 }
 
 func (n *Network) publish() error {

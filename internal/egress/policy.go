@@ -46,18 +46,38 @@ func (n *Network) compile(cfg *policy.Config) (p *policy.Policy, known []netip.A
 // Reload swaps the network rules for those of cfg at one instant, and cuts the flows that they do
 // not allow. cfg must be valid, and differ from New's in its rules alone. After an error the old rules still hold.
 func (n *Network) Reload(cfg *policy.Config) error {
-	if err := n.swapRules(cfg); err != nil {
+	return n.change(func(r *rules) error {
+		r.loaded = *cfg
+		return nil
+	})
+}
+
+// change is Reload for the rules as edit leaves them. It is given a copy.
+func (n *Network) change(edit func(*rules) error) error {
+	n.mu.Lock()
+	next := n.rules
+	err := edit(&next)
+	if err == nil {
+		err = n.swapRules(next.config())
+	}
+	if err == nil {
+		n.rules = next
+	}
+	n.mu.Unlock()
+	if err != nil {
 		return err
 	}
 	if n.relay != nil {
 		n.relay.Recheck()
 	}
+	if n.desk != nil {
+		n.desk.Reconsider()
+	}
 	return nil
 }
 
+// swapRules must be called with mu held.
 func (n *Network) swapRules(cfg *policy.Config) error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
 	switch {
 	case !n.connected || n.closed:
 		return errors.New("the sandbox is not running")

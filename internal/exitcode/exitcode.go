@@ -4,6 +4,8 @@ package exitcode
 import "syscall"
 
 const (
+	// Blocked means that the command exited 0 under --fail-on-block, and something was refused.
+	Blocked = 123
 	// Timeout means that the run was ended at its time limit.
 	Timeout = 124
 	// Failed means that egressbox itself failed or was misused.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,6 +24,8 @@ const (
 	// Without --tmp-size, the private directories get a quarter of the host's
 	// memory, up to this much: room for a large build, and no harm to the host.
 	defaultTmpSize = 4 << 30
+	// Without --disk-size, a writable root gets half of the disk's free space, up to this much: room for CUDA and a build.
+	defaultDiskSize = 32 << 30
 	// killPatience is how long killed commands get to report and to pass their output
 	// on. A reader that has stalled must not outlast --timeout.
 	killPatience = 2 * time.Second
@@ -59,6 +62,8 @@ type Spec struct {
 	Notice  func(string)
 	// Warn is told what may change a command's result, or weakens a limit.
 	Warn func(string)
+	// Evicted is as in Setup.
+	Evicted func(why string)
 }
 
 // Spawn has rt begin a sandbox, and does not wait for it.
@@ -85,13 +90,25 @@ func tmpSize(cfg *policy.Config) int64 {
 	return min(defaultTmpSize, int64(host.Totalram)*int64(host.Unit)/4)
 }
 
+func diskSize(cfg *policy.Config, root plan.Root) int64 {
+	if cfg.DiskSize != 0 || !root.Writable() {
+		return int64(cfg.DiskSize)
+	}
+	var disk unix.Statfs_t
+	if unix.Statfs(root.Upper.Source, &disk) != nil {
+		return defaultDiskSize
+	}
+	const mebibyte = 1 << 20 // a message shows it
+	return max(min(defaultDiskSize, int64(disk.Bavail)*disk.Bsize/2)/mebibyte, 1) * mebibyte
+}
+
 // Gateway returns the connection to the sandbox's half of the network.
 func (b *Box) Gateway() (*initrpc.Conn, error) { return b.instance.Gateway() }
 
 // Prepare plans the root, and has the runtime begin to build it.
 func (b *Box) Prepare(spec Spec) error {
 	b.base = spec.Base
-	request, err := b.complete(spec.Request)
+	request, err := b.complete(b.config, spec.Request)
 	if err != nil {
 		return err
 	}
@@ -101,21 +118,38 @@ func (b *Box) Prepare(spec Spec) error {
 	if b.review, err = newReview(b.config.OverlaySave, request.Grants); err != nil {
 		return err
 	}
+	if err := b.root.Furnish(b.identity.owner()); err != nil {
+		return err
+	}
 	for _, notice := range b.root.Notices {
 		spec.Notice(notice)
 	}
 	for _, warning := range b.root.Warnings {
 		spec.Warn(warning)
 	}
+	var scratch string
+	if b.config.DiskSize != 0 { // the default bound leaves it out, since a large one takes long to measure
+		scratch = b.root.Scratch
+	}
 	return b.instance.Build(Setup{
-		Plan:    plan.Plan{Entries: b.root.Entries, TmpSize: b.tmpSize, HostRoot: b.identity.UID == 0, SocketsGuarded: request.SocketsGuarded},
-		Workdir: b.root.Workdir, Warn: spec.Warn, Overrun: b.Kill,
+		Plan: plan.Plan{
+			Root: b.root.Beneath, Entries: b.root.Entries, Scratch: scratch, DiskSize: diskSize(b.config, b.root.Beneath),
+			TmpSize: b.tmpSize, HostRoot: b.identity.UID == 0,
+			SocketsGuarded: request.SocketsGuarded, Nested: b.config.Permits(policy.PermitNested),
+		},
+		Workdir: b.root.Workdir, Warn: spec.Warn, Overrun: b.Kill, Evicted: spec.Evicted,
 	})
 }
 
 // complete adds to a request what only the Box knows.
-func (b *Box) complete(request base.Request) (_ base.Request, err error) {
-	request.Config, request.User = b.config, b.identity.User
+func (b *Box) complete(cfg *policy.Config, request base.Request) (_ base.Request, err error) {
+	request.Config, request.User = cfg, b.identity.User
+	if cfg.FakeRoot {
+		request.User = base.User{Name: "root"}
+	}
+	if err := checkNested(cfg, request.Grants); err != nil {
+		return request, err
+	}
 	if name := b.config.Seccomp; name != "" {
 		path, err := request.Grants.Source(name)
 		if err != nil {
@@ -138,10 +172,10 @@ func (b *Box) Ready() (err error) {
 	return err
 }
 
-// Replan reports whether request, planned now, gives the root that was built. If so, what the host has
-// done until now is not held against the commands. It must be called before any Job starts.
-func (b *Box) Replan(request base.Request) (same bool) {
-	request, err := b.complete(request)
+// Replan reports whether cfg and request, planned now, give the root that was built. If so, the commands get cfg's
+// environment, and what the host has done until now is not held against them. It must be called before any Job starts.
+func (b *Box) Replan(cfg *policy.Config, request base.Request) (same bool) {
+	request, err := b.complete(cfg, request)
 	if err != nil {
 		return false
 	}
@@ -155,6 +189,12 @@ func (b *Box) Replan(request base.Request) (same bool) {
 
 // Hints name what the root withholds, for when a command has failed.
 func (b *Box) Hints() []string { return b.root.Hints }
+
+// WatchGitConfig is [base.Root.WatchGitConfig].
+func (b *Box) WatchGitConfig() *base.GitConfigWatch { return b.root.WatchGitConfig() }
+
+// Shows is [base.Root.Shows].
+func (b *Box) Shows(path string) bool { return b.root.Shows(path) }
 
 // HiddenUse reports what the commands have done with hidden files so far.
 func (b *Box) HiddenUse() base.HiddenUse { return b.root.HiddenUse(b.private) }
@@ -172,6 +212,18 @@ func (b *Box) Outdated() string {
 	return b.root.Outdated(int(top.Fd()))
 }
 
+// HasGuarded reports whether the root has anything for Protect to do.
+func (b *Box) HasGuarded() bool { return b.root.HasGuarded() }
+
+// Protect makes read-only again each protected file that the host has replaced, and tells how that went.
+func (b *Box) Protect(tell func(path string, err error)) {
+	b.root.Uncovered(func(path string) {
+		if wasOpen, err := b.instance.Protect(path); wasOpen || err != nil {
+			tell(path, err)
+		}
+	})
+}
+
 // Hits returns the limits that were hit so far. One that ends the sandbox comes first.
 func (b *Box) Hits() []limits.Hit {
 	hits := b.instance.Hits()
@@ -183,6 +235,27 @@ func (b *Box) Hits() []limits.Hit {
 	return hits
 }
 
+// Open opens a path as a command would. A relative one starts from the root's working directory.
+func (b *Box) Open(path string, access Access) (*os.File, []Entry, error) {
+	return b.instance.Open(b.absolute(path), access)
+}
+
+// Capture copies the private files, for a snapshot.
+func (b *Box) Capture(capture plan.Capture) (plan.Captured, error) {
+	return b.instance.Capture(capture)
+}
+
+// absolute does not clean the path: that would cancel a ".." against the name before it, which may be a symlink.
+func (b *Box) absolute(path string) string {
+	if strings.HasPrefix(path, "/") {
+		return path
+	}
+	return b.root.Workdir + "/" + path
+}
+
+// Terminate sends every process SIGTERM. The sandbox ends when none is left.
+func (b *Box) Terminate() { b.instance.End(unix.SIGTERM) }
+
 // Kill ends every process, and with them the sandbox.
 func (b *Box) Kill() {
 	b.killed.Do(func() {
@@ -190,7 +263,7 @@ func (b *Box) Kill() {
 			b.abandon()
 			b.instance.Abort()
 		})
-		b.instance.End()
+		b.instance.End(unix.SIGKILL)
 	})
 }
 

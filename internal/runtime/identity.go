@@ -25,6 +25,14 @@ type Identity struct {
 	Idmap bool
 }
 
+// owner returns who must own a host file for the command to change it, or nil if the caller does.
+func (id Identity) owner() *base.User {
+	if id.Other && !id.Idmap {
+		return &id.User
+	}
+	return nil
+}
+
 func resolveIdentity(name string) (Identity, error) {
 	caller := base.User{UID: os.Geteuid(), GID: os.Getegid()}
 	switch {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -24,6 +23,7 @@ type Job struct {
 	streams  *stdio.Streams
 	child    Child
 	terminal *os.File // the supervisor's side; set by Ready
+	program  Program  // set by Start
 
 	started, ended, suspending atomic.Bool
 	// lateSignal is the first that asked for an end when only output was left.
@@ -36,11 +36,15 @@ type Job struct {
 // An Exit is how a Job ended.
 type Exit struct {
 	Status
+	// Args is the command line.
+	Args []string
 	// Typed is set if Signal's key was typed on the caller's terminal, and reached only the command's.
 	Typed bool
 	// Abandoned is set if output was dropped after Kill, because its reader had
 	// stalled. Code is then never 0.
 	Abandoned bool
+	// Hints name the permits that a failed command needs.
+	Hints []string
 }
 
 // Fork begins a confined process that waits for its command. It may be called between Prepare
@@ -64,12 +68,8 @@ func (j *Job) Ready() (err error) {
 
 // Start runs the program. Its Env is added to the root's, and its Dir may be relative to the root's.
 func (j *Job) Start(program Program) error {
-	root := j.box.root
-	program.Env = base.Override(root.Env, program.Env)
-	if !path.IsAbs(program.Dir) {
-		// path.Join would cancel a ".." against the name before it, which may be a symlink.
-		program.Dir = root.Workdir + "/" + program.Dir
-	}
+	program.Env, program.Dir = base.Override(j.box.root.Env, program.Env), j.box.absolute(program.Dir)
+	j.program = Program{Args: program.Args, Dir: program.Dir}
 	if err := j.streams.Start(j.terminal); err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (j *Job) Start(program Program) error {
 func (j *Job) Wait() (Exit, error) {
 	status, err := j.child.Wait(j.stopped)
 	j.ended.Store(true)
-	exit := Exit{Status: status}
+	exit := Exit{Status: status, Args: j.program.Args}
 	var outputErr error
 	exit.Abandoned, outputErr = j.streams.Finish(j.abandoned.Done())
 	if exit.Abandoned && exit.Code == 0 {
@@ -93,6 +93,9 @@ func (j *Job) Wait() (Exit, error) {
 		exit.Code = exitcode.Signalled(exit.Signal)
 	}
 	exit.Typed = j.streams.Console.Typed(exit.Signal)
+	if exit.Code != 0 && exit.Code != exitcode.NotFound && exit.Code != exitcode.NotExecutable {
+		exit.Hints = j.box.permitHints(j.program)
+	}
 	return exit, errors.Join(err, outputErr)
 }
 
@@ -131,10 +134,24 @@ func (j *Job) Signal(signal syscall.Signal) {
 		j.child.Signal(signal, Group)
 	case signal == unix.SIGINT || signal == unix.SIGQUIT || signal == unix.SIGHUP || signal == unix.SIGWINCH:
 		j.child.Signal(signal, Group)
+	case j.role == Guest && (signal == unix.SIGSTOP || signal == unix.SIGCONT):
+		j.child.Signal(signal, Group)
 	default:
 		j.child.Signal(signal, Command)
 	}
 }
+
+// Mark is as in Child.
+func (j *Job) Mark() error { return j.child.Mark() }
+
+// Interrupt sends SIGINT to the command, and to what it has started since Mark.
+func (j *Job) Interrupt() {
+	j.child.Signal(unix.SIGINT, Command)
+	j.child.SignalNewer(unix.SIGINT)
+}
+
+// KillNewer kills what the command has started since Mark, and returns when that is dead.
+func (j *Job) KillNewer() { j.child.SignalNewer(unix.SIGKILL) }
 
 // AsksToEnd reports whether a signal is one by which people and service managers end a program.
 func AsksToEnd(signal syscall.Signal) bool {
@@ -158,6 +175,7 @@ func (j *Job) Kill() {
 func (j *Job) Close() {
 	if !j.started.Load() {
 		j.child.Kill()
+		go j.child.Wait(func() {}) //nolint:errcheck // only to release it
 	}
 	j.abandon()
 	j.streams.Close()

@@ -5,8 +5,10 @@ package runtime
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/initrpc"
@@ -31,7 +33,11 @@ type Use uint8
 
 // The uses.
 const (
+	// OneCommand is for a Main command alone.
 	OneCommand Use = iota
+	// MainWithGuests is for a Main command, which others may join.
+	MainWithGuests
+	// ManyCommands is for guests alone. A memory kill then ends one of them, and not the sandbox.
 	ManyCommands
 )
 
@@ -52,8 +58,14 @@ type Instance interface {
 	Hits() []limits.Hit
 	// OpenRoot opens the top of the root, as the commands see it.
 	OpenRoot() (*os.File, error)
-	// End kills every process. No more can be forked.
-	End()
+	// Open opens a path inside, with a command's rights. It returns a regular file, or for List the entries.
+	Open(path string, access Access) (*os.File, []Entry, error)
+	// Protect makes a path inside read-only. It reports false if a mount covers it already.
+	Protect(path string) (wasOpen bool, err error)
+	// Capture copies the private files. The commands run on meanwhile.
+	Capture(plan.Capture) (plan.Captured, error)
+	// End sends every process a signal. No more can be forked, and the sandbox ends when none is left.
+	End(syscall.Signal)
 	// Abort destroys the sandbox if its processes are not dead yet. The overlays' changes are then lost.
 	Abort()
 	// Wait waits until the sandbox has ended, and every process in it is dead.
@@ -70,6 +82,28 @@ type Setup struct {
 	Warn func(string)
 	// Overrun is called when the commands have passed a limit for which the sandbox must end.
 	Overrun func()
+	// Evicted is told when processes that an ended command left running were killed for their memory.
+	Evicted func(why string)
+}
+
+// An Access is what a path is opened for.
+type Access uint8
+
+const (
+	// Read opens a regular file.
+	Read Access = iota
+	// Write empties a regular file, or creates it and the directories above it.
+	Write
+	// List reads a directory.
+	List
+)
+
+// An Entry is a name in a directory. It describes a symlink itself, and not where that leads.
+type Entry struct {
+	Name     string
+	Mode     fs.FileMode
+	Size     int64
+	Modified time.Time
 }
 
 // Changes are what the commands did under --overlay.
@@ -90,7 +124,7 @@ type Streams = [3]stdio.End
 type Role uint8
 
 const (
-	// Guest is a command that leads a Unix session of its own, as under ssh. What it leaves running lives on.
+	// Guest is a command in a Unix session of its own. What it leaves running lives on.
 	Guest Role = iota
 	// Main is the command with which the sandbox ends. A stop signal stops it, as it would a shell's job.
 	Main
@@ -105,6 +139,10 @@ type Child interface {
 	Signal(syscall.Signal, Target)
 	// Kill ends the command and all that it started, unless the command has ended already.
 	Kill()
+	// Mark notes which processes a Guest has now. SignalNewer leaves them and their descendants alone, all but
+	// the command's own later children. It does not signal the command itself, and returns once it is done.
+	Mark() error
+	SignalNewer(syscall.Signal)
 	// Wait waits for the command's end. It calls stopped each time that a Main command is stopped.
 	Wait(stopped func()) (Status, error)
 }
@@ -137,4 +175,20 @@ type Status struct {
 	Message string
 	// Killed is set if Kill came in time, so that nothing of the command's tree is left.
 	Killed bool
+	// Evicted says why the command's tree was killed, if that was for its memory.
+	Evicted string
+	Usage   Usage
+}
+
+// Usage is what a command has used.
+type Usage struct {
+	CPUTime time.Duration
+	// PeakMemory is the most bytes that one of its processes had resident.
+	PeakMemory int64
+}
+
+// Add counts another process.
+func (u *Usage) Add(other Usage) {
+	u.CPUTime += other.CPUTime
+	u.PeakMemory = max(u.PeakMemory, other.PeakMemory)
 }

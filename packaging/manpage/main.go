@@ -29,6 +29,9 @@ the policy of egressbox\-worker@NAME.socket
 .TP
 .I /etc/egressbox/presets/
 presets for all users
+.TP
+.I \(ti/.local/share/egressbox/
+your images and snapshots, unless $EGRESSBOX_STORE or $XDG_DATA_HOME is set
 .SH SEE ALSO
 The full manual, in
 .IR /usr/share/doc/egressbox .

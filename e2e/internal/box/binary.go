@@ -86,3 +86,24 @@ func Venv(t *testing.T) string {
 	}
 	return dir
 }
+
+// Tools returns a directory for the PATH with pnpm, codex, claude and gemini, which every user can run.
+func Tools(t *testing.T) string {
+	t.Helper()
+	dir := fmt.Sprintf("/var/tmp/egressbox-test-%d/tools", os.Geteuid()) // Where scripts/test makes it.
+	if _, err := os.Stat(filepath.Join(dir, "requirements")); err != nil {
+		lab.Missing(t, "pnpm and the agents are not installed in "+dir)
+	}
+	return filepath.Join(dir, "bin")
+}
+
+// Debian returns the tar of a minimal Debian root with apt, python3, pip and ca-certificates, and the directory of
+// a flat, unsigned apt repository that adds cron, sudo and redis-server. The root names no repository of its own.
+func Debian(t *testing.T) (root, repository string) {
+	t.Helper()
+	dir := fmt.Sprintf("/var/tmp/egressbox-test-%d/debian", os.Geteuid()) // Where scripts/test makes it.
+	if _, err := os.Stat(filepath.Join(dir, "requirements")); err != nil {
+		lab.Missing(t, "there is no Debian root in "+dir)
+	}
+	return filepath.Join(dir, "root.tar"), filepath.Join(dir, "repository")
+}

@@ -26,6 +26,8 @@ const (
 	maxPublicSize = 1 << 20
 	// maxNamesInHint keeps the hint to a line.
 	maxNamesInHint = 5
+	// maxDirsSearched bounds the search of a work tree to a few tens of milliseconds.
+	maxDirsSearched = 2000
 )
 
 // A dotenv is why a file is hidden by convention.
@@ -85,6 +87,9 @@ func (p *planner) hideEnvFiles(dir string) {
 			if !info.Mode().IsRegular() {
 				flag = "--rw "
 			}
+			if dir != p.hostDir && dir != p.startDir {
+				name = filepath.Join(dir, name)
+			}
 			found[path.Real] = &hiddenFile{dotenv: &dotenv{
 				name: name, flag: flag + strings.TrimPrefix(path.Real, p.startDir+"/"),
 				links: path.Links, shared: info.Sys().(*syscall.Stat_t).Nlink > 1,
@@ -111,6 +116,23 @@ func (p *planner) hideEnvFiles(dir string) {
 			p.fixLinks(file.dotenv.links)
 		} else {
 			p.hiddenFiles[path] = file
+		}
+	}
+}
+
+// hideEnvFilesBelow looks through a directory that only --tool shows, such as the rest of a repository.
+func (p *planner) hideEnvFilesBelow(top string) {
+	queue := []string{top}
+	for searched := 0; len(queue) > 0; searched, queue = searched+1, queue[1:] {
+		if searched == maxDirsSearched {
+			p.Notices = append(p.Notices, fmt.Sprintf(
+				"--tool shows all of %s, and only its top %d directories were searched for .env files; to hide any others, add --hide '%[1]s/**/.env'",
+				top, maxDirsSearched))
+			return
+		}
+		if dir := queue[0]; dir != p.hostDir {
+			p.hideEnvFiles(dir)
+			queue = append(queue, p.subdirectories(dir)...)
 		}
 	}
 }
@@ -155,6 +177,7 @@ func (p *planner) hideWhole(dir, reason string) {
 func (p *planner) settleEnvFiles() {
 	var names, flags []string
 	var links []hostfs.Link
+	hidden := 0
 	for _, path := range slices.Sorted(maps.Keys(p.hiddenFiles)) {
 		file := p.hiddenFiles[path]
 		switch {
@@ -162,8 +185,11 @@ func (p *planner) settleEnvFiles() {
 		case slices.ContainsFunc(file.views, func(v view) bool { return p.repositoryOf(v.dest).hasContent(path, v.dest) }):
 			delete(p.hiddenFiles, path)
 		default:
-			names, flags, links = append(names, file.dotenv.name), append(flags, file.dotenv.flag), append(links, file.dotenv.links...)
-			if file.dotenv.shared && len(names) <= maxNamesInHint {
+			links = append(links, file.dotenv.links...)
+			if !slices.Contains(p.Protected, path) { // as an --env-file is, whose variables the command has
+				names, flags = append(names, file.dotenv.name), append(flags, file.dotenv.flag)
+			}
+			if hidden++; file.dotenv.shared && hidden <= maxNamesInHint {
 				p.Notices = append(p.Notices, path+" is hidden, but has another hard link, which is not; to part them, replace the file with a copy")
 			}
 		}
@@ -173,7 +199,11 @@ func (p *planner) settleEnvFiles() {
 		names = append(names[:maxNamesInHint], "and more")
 	}
 	if len(names) > 0 {
-		p.Hints = append(p.Hints, fmt.Sprintf("%s in the working directory was hidden; if the command needs it, add %s", strings.Join(names, ", "), flags[0]))
+		what := strings.Join(names, ", ")
+		if !slices.ContainsFunc(names, filepath.IsAbs) {
+			what += " in the working directory"
+		}
+		p.Hints = append(p.Hints, fmt.Sprintf("%s was hidden; if the command needs it, add %s", what, flags[0]))
 	}
 }
 

@@ -27,8 +27,8 @@ func (p *planner) cover(dest string) *plan.Entry {
 
 // free reports whether a default may be put at dest.
 func (p *planner) free(dest string) bool {
-	kind := p.cover(dest).Kind
-	return p.entries[dest] == nil && (kind == plan.Dir || kind == plan.Private || kind == plan.Empty)
+	above := p.cover(dest)
+	return p.entries[dest] == nil && (above.Kind == plan.Dir || above.Kind == plan.Private || above.Kind == plan.Empty || p.kept[above])
 }
 
 // putDefault adds entry if its place is free.

@@ -19,16 +19,22 @@ var (
 		"PATH", "TERM", "TZ", "LANG", "LANGUAGE", "LC_ALL", "LC_ADDRESS", "LC_COLLATE", "LC_CTYPE", "LC_IDENTIFICATION",
 		"LC_MEASUREMENT", "LC_MESSAGES", "LC_MONETARY", "LC_NAME", "LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE", "LC_TIME",
 		"VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV", "PYENV_ROOT", "PYENV_VERSION", "NVM_DIR", "NVM_BIN",
-		"JAVA_HOME", "GOROOT", "GOTOOLCHAIN", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN",
+		"JAVA_HOME", "GOROOT", "GOTOOLCHAIN", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "RBENV_VERSION", "NODENV_VERSION",
 	}
 )
 
 type variables map[string]string
 
 // environment returns the inherited variables with --env applied.
-func environment(flags []string) variables {
-	env := variables{"PATH": defaultPath, "HOME": Home}
-	for _, setting := range slices.Concat(inherited, certificateVariables, flags) {
+func environment(home string, flags []string) variables {
+	env := variables{"PATH": defaultPath, "HOME": home}
+	env.set(slices.Concat(inherited, certificateVariables, flags))
+	return env
+}
+
+// set takes each setting as --env does.
+func (env variables) set(settings []string) {
+	for _, setting := range settings {
 		name, value, ok := strings.Cut(setting, "=")
 		if !ok {
 			value, ok = os.LookupEnv(name)
@@ -37,7 +43,6 @@ func environment(flags []string) variables {
 			env[name] = value
 		}
 	}
-	return env
 }
 
 // list returns the variables as NAME=VALUE, over defaults and under overrides.

@@ -30,6 +30,9 @@ func (p *planner) protectRepositories() {
 	for dir := p.hostDir; dir != "" && dir != "/" && p.Grants.CanWrite(dir); dir = filepath.Dir(dir) {
 		p.protectRepository(filepath.Join(dir, ".git"), 0)
 	}
+	for _, dir := range p.Tools.GitDirs {
+		p.protectRepository(dir, 0)
+	}
 	for _, grant := range p.Grants.Writable {
 		if filepath.Base(grant.Real) == ".git" {
 			p.protectRepository(grant.Real, 0)
@@ -69,7 +72,9 @@ func (p *planner) protectRepository(git string, depth int) {
 		return
 	}
 	for _, name := range runOnHost {
-		p.protect(filepath.Join(git, name))
+		if !p.GitConfigWritable || !strings.HasPrefix(name, "config") {
+			p.protect(filepath.Join(git, name))
+		}
 	}
 	_, err = os.Lstat(git + "/HEAD")
 	p.lockedOut(git, err)

@@ -56,7 +56,7 @@ func (p *planner) instructGit() {
 	switch {
 	case count == 0:
 	case p.free(systemGitConfig):
-		p.putText(systemGitConfig, config)
+		p.putText(systemGitConfig, config+p.readLayered(systemGitConfig)) // an image may have one
 	case p.getenv("GIT_CONFIG_SYSTEM") == "" && p.free(gitSettingsDir):
 		p.putText(gitSettingsDir+"/config", config+"[include]\n\tpath = "+systemGitConfig+"\n")
 		p.Layout.Env = append(p.Layout.Env, "GIT_CONFIG_SYSTEM="+gitSettingsDir+"/config")
@@ -104,6 +104,9 @@ func (p *planner) putGitSettings(repo *repository, names []string, dir string) s
 
 	// A core.excludesFile of the user's own overrides ours. Then only info/exclude is left, at the price of making it read-only.
 	own := repo.config + p.readInside(filepath.Join("/", home, ".gitconfig")) + p.readInside(defaults+"/config")
+	for _, settings := range p.Tools.Settings { // among them the files that those include
+		own += string(settings.Data)
+	}
 	if exclude := repo.common + "/info/exclude"; strings.Contains(strings.ToLower(own), "excludesfile") && p.isFileInside(exclude) {
 		p.put(plan.Entry{Kind: plan.File, Dest: exclude, Data: []byte(p.readInside(exclude) + "\n" + ignore.String())})
 	}

@@ -84,9 +84,13 @@ func (p *planner) hideSecrets(ofToolchains []string) {
 			p.hide(path)
 		}
 	}
+	p.hideInside()
 	p.hideEnvFiles(p.hostDir)
 	if p.startDir != p.hostDir && len(p.views(p.startDir)) > 0 {
 		p.hideEnvFiles(p.startDir)
+	}
+	for _, top := range p.Tools.Searched {
+		p.hideEnvFilesBelow(top)
 	}
 
 	for path, file := range p.hiddenFiles {
@@ -156,6 +160,8 @@ func (p *planner) coverFile(path string, file *hiddenFile) {
 		repo := p.repositoryOf(v.dest)
 		entry, tracked := repo.entry(v.dest)
 		switch {
+		case omitted && file.dotenv == nil && p.snapshotHasFile(v):
+			p.putStandIn(StandIn{Dest: v.dest}, entry)
 		case omitted && (!repo.takesCommits() || !tracked && repo.err == nil):
 		case v.mount.Kind == plan.Device, v.mount.Kind == plan.Bind && p.inSystem(path):
 			p.put(plan.Entry{Kind: plan.Mask, Dest: v.dest})

@@ -21,8 +21,8 @@ import (
 const (
 	// Hostname is the sandbox's host name.
 	Hostname = "egressbox"
-	// Home is the command's home directory.
-	Home = "/home/sandbox"
+	// workspace is the private directory of --workspace.
+	workspace = "/workspace"
 )
 
 // A User is who the command is, inside.
@@ -35,8 +35,15 @@ type User struct {
 // A Request is what a layout is made from.
 type Request struct {
 	Grants *grants.Set
+	// Image, if set, takes the place of the host's system.
+	Image    *Image
+	Snapshot Snapshot
 	// Workdir is --workdir, if it was given.
 	Workdir string
+	// Workspace asks for a private directory, which is the default of Workdir.
+	Workspace bool
+	// Tmpfs are more private directories.
+	Tmpfs []string
 	// Args is the command line, and Programs those whose toolchains are needed.
 	Args, Programs []string
 	// Env is --env. Extra is set after it, and Files are put at their paths.
@@ -45,10 +52,17 @@ type Request struct {
 	// Protected host files stay read-only under a writable grant. Secret ones are hidden.
 	Protected, Secret []string
 	User              User
+	Tools             Tools
+	// GitConfigWritable leaves the settings of writable repositories unprotected.
+	GitConfigWritable bool
 	// FindCredentials asks for Layout.Credentials, which takes a walk through the grants.
 	FindCredentials bool
 	// SocketsGuarded is set if Landlock can keep the command from the host's sockets.
 	SocketsGuarded bool
+	// Nested is set under --permit nested, where Landlock guards no file.
+	Nested bool
+	// FakeRoot is set if User is uid 0 only inside.
+	FakeRoot bool
 }
 
 // A Layout is a root, and how the command starts in it.
@@ -56,6 +70,8 @@ type Layout struct {
 	Entries []plan.Entry
 	Workdir string
 	Env     []string
+	// Scratch is where the scratch directory is, inside.
+	Scratch string
 	// HostPaths are the host's files and directories that the root shows, covers, pins or starts in.
 	HostPaths []string
 	// Toolchains are the host paths shown for programs, which no flag names.
@@ -69,6 +85,8 @@ type Layout struct {
 	Indexes     []Index
 	Credentials Survey
 	Watch       Watch
+	// Furnishings must be made before the root is built.
+	Furnishings []Furnishing
 }
 
 type planner struct {
@@ -84,6 +102,12 @@ type planner struct {
 	// besideHidden are the regular files, inside, of directories that would be live but for a hidden file.
 	besideHidden []string
 	withoutFIFO  map[*plan.Entry]bool
+	// kept are the mounts of --home and of the tools' state, in which mount points may be made.
+	kept map[*plan.Entry]bool
+	// hiddenLayered are the paths inside at which nothing of the image or the snapshot may show.
+	hiddenLayered []string
+	// copiedFrom has the path in the image that each amended file was read from.
+	copiedFrom map[*plan.Entry]string
 	// err is why something could not be protected or hidden.
 	err error
 }
@@ -92,27 +116,25 @@ type planner struct {
 // only where nothing from the host is already.
 func New(request Request) (Layout, error) {
 	p := &planner{Request: request, entries: map[string]*plan.Entry{}, accounts: readAccounts()}
-	p.withoutFIFO = map[*plan.Entry]bool{}
+	p.withoutFIFO, p.kept = map[*plan.Entry]bool{}, map[*plan.Entry]bool{}
 	p.Watch.since = time.Now()
 	p.looked(p.accounts.err)
 	if start, err := hostfs.Resolve("."); p.looked(err) {
 		p.startDir = start.Real
 	}
-	if err := p.addGrants(); err != nil {
+	var needs toolchain.Needs
+	var err error
+	if p.Image != nil {
+		err = p.planImage()
+	} else {
+		needs, err = p.planHost()
+	}
+	if err != nil {
 		return Layout{}, err
 	}
-	p.addSystem()
-	if err := p.addWorkdir(); err != nil {
+	if err := p.addTmpfs(); err != nil {
 		return Layout{}, err
 	}
-	for _, grant := range p.granted() {
-		p.addLinks(grant.Links) // only now is it known which of them show anyway
-	}
-	env := environment(request.Env)
-	needs := p.addToolchains(env)
-	p.addCertificates(env)
-	p.addGenerated()
-	p.Layout.Env = env.list(needs.Env, request.Extra)
 
 	p.protectAll()
 	if p.hideSecrets(needs.Secrets); p.err != nil {
@@ -127,6 +149,7 @@ func New(request Request) (Layout, error) {
 	p.mergeInnerGrants()
 	p.pinParents()
 	p.pinWorkdir()
+	p.overlaySystem()
 	toScan, err := p.separateMounts()
 	if err != nil {
 		return Layout{}, err
@@ -140,8 +163,34 @@ func New(request Request) (Layout, error) {
 	}
 	p.Toolchains = slices.DeleteFunc(p.Toolchains, func(path string) bool { return len(p.views(path)) == 0 }) // hidden
 	p.explainAbsentArguments()
+	p.explainLoneWritableFile()
 	p.addDetours(needs.Detours)
+	p.addLayers()
 	return p.finish()
+}
+
+// planHost adds the grants to the host's own system, and what the programs need of the rest.
+func (p *planner) planHost() (needs toolchain.Needs, err error) {
+	if err := p.addGrants(); err != nil {
+		return needs, err
+	}
+	p.addSystem()
+	p.addParts()
+	for _, step := range []func() error{p.addHome, p.addWorkdir, p.keepHome} {
+		if err := step(); err != nil {
+			return needs, err
+		}
+	}
+	for _, grant := range p.granted() {
+		p.addLinks(grant.Links) // only now is it known which of them show anyway
+	}
+	env := environment(p.homeVariable(), p.Request.Env)
+	needs = p.addToolchains(env)
+	p.addCertificates(env)
+	p.addTools()
+	p.addGenerated()
+	p.Layout.Env = env.list(needs.Env, p.Extra)
+	return needs, nil
 }
 
 func (p *planner) addGrants() error {
@@ -159,6 +208,24 @@ func (p *planner) addGrants() error {
 			}
 			p.put(entry)
 		}
+	}
+	if granted := p.Grants.Writable; len(granted) > 0 && granted[0].Real == p.Grants.Scratch {
+		p.Scratch = granted[0].Dest
+	}
+	return nil
+}
+
+// addTmpfs comes after all that shows a file, so that a private directory covers nothing and shares no place.
+func (p *planner) addTmpfs() error {
+	for _, dest := range slices.Sorted(slices.Values(p.Tmpfs)) {
+		above := p.cover(dest)
+		if above.Kind == plan.Private && above.Dest == dest {
+			continue
+		}
+		if !p.free(dest) || above.Kind == plan.Empty || p.holdsEntries(dest) {
+			return fmt.Errorf("--tmpfs %s: the sandbox already has something at, above or under that path; choose another", dest)
+		}
+		p.put(plan.Entry{Kind: plan.Private, Dest: dest, IsDir: true})
 	}
 	return nil
 }
@@ -200,30 +267,6 @@ func entryFor(grant grants.Grant, kind plan.Kind) (plan.Entry, error) {
 	return entry, nil
 }
 
-func (p *planner) addToolchains(env variables) toolchain.Needs {
-	needs := toolchain.Find(toolchain.Host{
-		Path: env["PATH"], Dir: p.hostDir, Home: p.accounts.own,
-		Getenv:    func(name string) string { return env[name] },
-		System:    p.inSystem,
-		HoldsHome: p.accounts.holdsHome,
-		Untrusted: func(path string) bool {
-			// Of a home, the command never sees the dot entries.
-			inProject := p.hostDir != "" && hostfs.Within(path, p.hostDir) && len(p.views(path)) > 0
-			return inProject || p.Grants.CanWrite(path)
-		},
-	}, p.Programs)
-	slices.Sort(needs.Paths)
-	for _, path := range needs.Paths {
-		if p.free(path) {
-			p.show(path)
-			p.Toolchains = append(p.Toolchains, path)
-		}
-	}
-	p.addLinks(needs.Links)
-	p.explainCoveredToolchain(needs.Paths)
-	return needs
-}
-
 // looked reports whether a look at the host succeeded. If it failed without an answer, so does the plan.
 func (p *planner) looked(err error) bool {
 	if hostfs.Unsure(err) {
@@ -237,8 +280,12 @@ func (p *planner) looked(err error) bool {
 func (p *planner) finish() (Layout, error) {
 	for _, dest := range slices.Sorted(maps.Keys(p.entries)) {
 		entry, above := p.entries[dest], p.cover(filepath.Dir(dest))
-		entry.Exists = above.Kind.FromHost()
-		if entry.Exists && !entry.Optional && !p.hasMountPoint(entry, above) {
+		entry.Exists, entry.In = above.Kind.FromHost(), p.layeredDest(above)
+		if p.kept[above] {
+			if !p.furnish(entry, above) {
+				continue
+			}
+		} else if entry.Exists && !entry.Optional && !p.hasMountPoint(entry, above) {
 			return Layout{}, fmt.Errorf("cannot put %s in the sandbox: it would have to be created in %s on the host; create it there, or choose another place", dest, above.Source)
 		}
 		slices.Sort(entry.Omit)

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/egressbox/egressbox/internal/host/grants"
 )
 
 type paths = map[string]string
@@ -131,7 +133,7 @@ func TestEnvironment(t *testing.T) {
 	t.Setenv("TOKEN", "secret")
 	t.Setenv("LC_TOKEN", "secret")
 	t.Setenv("PASSED", "yes")
-	env := environment([]string{"PASSED", "ABSENT_FROM_THE_HOST", "A=flag", "B=flag"}).list([]string{"A=default", "C=default"}, []string{"B=override"})
+	env := environment(grants.SandboxHome, []string{"PASSED", "ABSENT_FROM_THE_HOST", "A=flag", "B=flag"}).list([]string{"A=default", "C=default"}, []string{"B=override"})
 	for setting, want := range map[string]bool{
 		"TZ=UTC": true, "HOME=/home/sandbox": true, "PASSED=yes": true, "A=flag": true, "B=override": true, "C=default": true,
 		"TOKEN=secret": false, "LC_TOKEN=secret": false, "ABSENT_FROM_THE_HOST=": false,

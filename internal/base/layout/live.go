@@ -22,12 +22,16 @@ import (
 // maxLiveParts bounds the mounts that bring parts of an overlay to life. Each adds about 20 µs to a start.
 const maxLiveParts = 256
 
+// maxToolchainNames bounds the search of a toolchain in the command's home. A lived-in home has
+// several, and most would use up maxNamesScanned, at some 10 ms each, to become an overlay anyway.
+const maxToolchainNames = 100
+
 // mayBeLive reports whether a View may be a bind mount (promise 9: no socket or FIFO is inherited).
 func (p *planner) mayBeLive(view *plan.Entry) bool {
 	return p.askedLive(view) || p.SocketsGuarded && !p.inheritsWriting(view) && (!p.inPrivateDir(view) || p.holdsNoFIFO(view))
 }
 
-// inPrivateDir reports whether a view lies below /tmp or the like. Landlock's rule for that
+// inPrivateDir reports whether a view lies below /tmp or the like, or in a writable image. Landlock's rule for that
 // directory lets the command write to a FIFO in a bind of the view, though not reach a socket.
 func (p *planner) inPrivateDir(view *plan.Entry) bool {
 	for dir := filepath.Dir(view.Dest); dir != "/"; dir = filepath.Dir(dir) {
@@ -35,7 +39,7 @@ func (p *planner) inPrivateDir(view *plan.Entry) bool {
 			return true
 		}
 	}
-	return false
+	return p.Image != nil && p.Image.Root.Writable()
 }
 
 // holdsNoFIFO reports whether the whole of a view could be searched, and has no FIFO.
@@ -44,6 +48,9 @@ func (p *planner) holdsNoFIFO(view *plan.Entry) bool {
 		return none
 	}
 	none, budget := true, maxNamesScanned
+	if slices.Contains(p.Toolchains, view.Tree) && hostfs.Within(view.Dest, p.home()) {
+		budget = maxToolchainNames
+	}
 	for queue := []string{view.Source}; none && len(queue) > 0; queue = queue[1:] {
 		children := p.list(queue[0], budget)
 		budget -= len(children)
@@ -164,6 +171,12 @@ func (p *planner) bindPart(view *plan.Entry, dest string, isDir bool) bool {
 // remedy says how to get the host's present state where an entry does not show it.
 func (p *planner) remedy(entry *plan.Entry) string {
 	switch {
+	case p.Nested && entry.Kind == plan.Overlay:
+		return "--overlay needs a directory that the host leaves alone, and under --permit nested only --rw is live"
+	case p.Nested && entry.Kind != plan.View:
+		return "it is mounted by itself; grant a directory that holds it and no hidden file, with --rw"
+	case p.Nested:
+		return "under --permit nested no read-only directory is live, so run without that permit, or grant " + entry.Source + " with --rw"
 	case entry.Kind == plan.Overlay:
 		return "--overlay needs a directory that the host leaves alone; if the command only reads this, name its directory with --live"
 	case entry.Kind != plan.View:

@@ -27,6 +27,9 @@ const (
 	minMatches = 500
 )
 
+// dotenvPattern is the part that init writes. It spares templates, and a file that --ro or --rw names.
+const dotenvPattern = ".env.*"
+
 // A match is a path that a pattern hides.
 type match struct {
 	path string
@@ -73,10 +76,11 @@ func (p *planner) hidePattern(pattern grants.Pattern, budget int) (cost int) {
 		cost = s.visit(base, true, s.skipping([]int{0}), 0)
 	}
 	for _, m := range s.matches {
-		if m.reason == "" {
-			p.hide(m.path)
-		} else {
+		switch {
+		case m.reason != "":
 			p.hideWhole(m.path, fmt.Sprintf("%s for %s", m.reason, pattern.Flag))
+		case !slices.Contains(pattern.Parts, dotenvPattern) || !p.named(m.path):
+			p.hide(m.path)
 		}
 	}
 	if len(s.matches) > 0 {
@@ -145,6 +149,7 @@ func (s *search) after(current []int, name string) (next []int) {
 		case i == len(s.parts):
 		case s.parts[i] == "**":
 			next = append(next, i)
+		case s.parts[i] == dotenvPattern && !isEnvFile(name): // a template is no secret
 		case doublestar.MatchUnvalidated(s.parts[i], name):
 			next = append(next, i+1)
 		}

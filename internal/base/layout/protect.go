@@ -69,7 +69,7 @@ func (p *planner) mappedAlike(a, b *plan.Entry) bool {
 // pinParents keeps the writable directories above each entry from being renamed. Otherwise the
 // command could move the entry away with one of them, and put its own in that place.
 func (p *planner) pinParents() {
-	if len(p.Grants.Writable) == 0 {
+	if len(p.Grants.Writable)+len(p.kept) == 0 {
 		return
 	}
 	for _, entry := range p.entries {

@@ -95,11 +95,14 @@ func followPointer(dir, text string) string {
 	return filepath.Join(dir, text)
 }
 
-// readInside returns the small host file that shows at dest, or "".
+// readInside returns the small file that shows at dest, or "".
 func (p *planner) readInside(dest string) string {
+	if entry := p.entries[dest]; entry != nil && entry.Kind == plan.File {
+		return string(entry.Data)
+	}
 	path, mount := p.behind(dest)
 	if mount == nil {
-		return ""
+		return p.readLayered(dest)
 	}
 	text, _ := gitindex.ReadText(unix.AT_FDCWD, path) // what cannot be read shows nothing, so a secret stays hidden
 	return text

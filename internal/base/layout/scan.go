@@ -34,7 +34,9 @@ func (l listing) source() string { return rebase(l.dest, l.mount.Dest, l.mount.S
 func (p *planner) scan(mounts []*plan.Entry) {
 	var queue []listing
 	for _, mount := range mounts {
-		queue = append(queue, listing{mount: mount, dest: mount.Dest})
+		if mount.Tree != "" { // or it is one of the system's
+			queue = append(queue, listing{mount: mount, dest: mount.Dest})
+		}
 	}
 	dirs, names := map[string]int{}, map[string]int{}
 	for ; len(queue) > 0; queue = queue[1:] {

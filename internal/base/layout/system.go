@@ -2,12 +2,14 @@ package layout
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/egressbox/egressbox/internal/base/plan"
+	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
@@ -25,6 +27,7 @@ var (
 		"ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies",
 		"pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "pki/ca-trust", "pki/java", "ssh/ssh_known_hosts",
 		"python3*", "java*", "maven/m2.conf", "maven/logging", "R", "matplotlibrc", "texmf", "ImageMagick-*",
+		"chromium.d",
 	}
 
 	elsewhere = []string{
@@ -62,16 +65,23 @@ func (p *planner) addSystem() {
 		}
 	}
 
+	p.addDevices()
+	for _, dir := range []string{"/tmp", grants.SandboxHome} {
+		p.putOwn(plan.Entry{Kind: plan.Private, Dest: dir, IsDir: true})
+	}
+	p.putDefault(plan.Entry{Kind: plan.Dir, Dest: "/run", IsDir: true})
+	p.putDefault(link("/var/run", "../run"))
+}
+
+// addDevices fills /proc and /dev.
+func (p *planner) addDevices() {
 	p.putDefault(plan.Entry{Kind: plan.Proc, Dest: "/proc", IsDir: true})
 	p.putOwn(plan.Entry{Kind: plan.Terminals, Dest: "/dev/pts", IsDir: true})
 	for _, name := range devices {
 		path := "/dev/" + name
 		p.putOwn(plan.Entry{Kind: plan.Device, Dest: path, Source: path})
 	}
-	for _, dir := range []string{"/tmp", "/dev/shm", Home} {
-		p.putOwn(plan.Entry{Kind: plan.Private, Dest: dir, IsDir: true})
-	}
-	p.putDefault(plan.Entry{Kind: plan.Dir, Dest: "/run", IsDir: true})
+	p.putOwn(plan.Entry{Kind: plan.Private, Dest: "/dev/shm", IsDir: true})
 	for dest, target := range map[string]string{
 		"/dev/fd": "/proc/self/fd", "/dev/stdin": "/proc/self/fd/0", "/dev/stdout": "/proc/self/fd/1",
 		"/dev/stderr": "/proc/self/fd/2", "/dev/ptmx": "pts/ptmx",
@@ -161,14 +171,27 @@ func (p *planner) addCertificates(env variables) {
 	}
 }
 
-// addGenerated writes the files that tell the command who and where it is. The
-// network's own replace even a granted /etc's.
-func (p *planner) addGenerated() {
+func (p *planner) user() User {
 	user := p.User
 	if user.Name == "" {
 		user.Name = p.accounts.name(user.UID)
 	}
-	passwd := fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", user.Name, user.UID, user.GID, Home)
+	return user
+}
+
+// nameFiles tell the command how to look names up.
+func nameFiles() map[string][]byte {
+	return map[string][]byte{
+		"/etc/hostname":      []byte(Hostname + "\n"),
+		"/etc/hosts":         []byte("127.0.0.1 localhost\n::1 localhost\n127.0.0.1 " + Hostname + "\n"),
+		"/etc/nsswitch.conf": []byte("passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n"),
+	}
+}
+
+// addGenerated writes the files that tell the command who and where it is.
+func (p *planner) addGenerated() {
+	user := p.user()
+	passwd := fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", user.Name, user.UID, user.GID, p.homeVariable())
 	group := fmt.Sprintf("%s:x:%d:\n", user.Name, user.GID)
 	for _, other := range []User{{0, 0, "root"}, {65534, 65534, "nobody"}} {
 		if other.UID != user.UID {
@@ -178,18 +201,18 @@ func (p *planner) addGenerated() {
 			group += fmt.Sprintf("%s:x:%d:\n", other.Name, other.GID)
 		}
 	}
-	for name, text := range map[string]string{
-		"passwd":        passwd,
-		"group":         group,
-		"hostname":      Hostname + "\n",
-		"hosts":         "127.0.0.1 localhost\n::1 localhost\n127.0.0.1 " + Hostname + "\n",
-		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n",
-	} {
-		if dest := "/etc/" + name; p.entries[dest] == nil && (p.free(dest) || name == "hosts" || name == "nsswitch.conf") {
-			p.put(plan.Entry{Kind: plan.File, Dest: dest, Data: []byte(text)})
-		}
+	files := nameFiles()
+	files["/etc/passwd"], files["/etc/group"] = []byte(passwd), []byte(group)
+	maps.Copy(files, p.Files)
+	for dest, data := range files {
+		p.putGenerated(dest, dest, data)
 	}
-	for dest, data := range p.Files {
+}
+
+// putGenerated puts the file that is known as path at dest. The network's own replace even a granted /etc's.
+func (p *planner) putGenerated(path, dest string, data []byte) {
+	_, networks := p.Files[path]
+	if networks || p.free(dest) || p.entries[dest] == nil && (path == "/etc/hosts" || path == "/etc/nsswitch.conf") {
 		p.put(plan.Entry{Kind: plan.File, Dest: dest, Data: data})
 	}
 }

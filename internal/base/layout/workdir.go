@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/egressbox/egressbox/internal/base/plan"
+	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
@@ -21,7 +22,15 @@ var neverWorkdirs = []string{"/etc", "/run", "/proc", "/sys", "/dev"}
 const maxArgsExplained = 256
 
 func (p *planner) addWorkdir() error {
-	name := cmp.Or(p.Request.Workdir, p.Grants.Scratch, ".")
+	fallback := "."
+	if p.Workspace {
+		fallback = workspace
+		for _, dir := range []string{workspace, "/var/tmp"} {
+			p.putOwn(plan.Entry{Kind: plan.Private, Dest: dir, IsDir: true})
+		}
+	}
+	p.Request.Workdir = cmp.Or(p.Request.Workdir, p.Grants.ScratchDest)
+	name := cmp.Or(p.Request.Workdir, p.Grants.Scratch, fallback)
 	if dest := filepath.Clean(name); filepath.IsAbs(dest) && p.insideOnly(dest) {
 		p.Layout.Workdir = dest
 		if mount := p.cover(dest); mount.Kind.FromHost() {
@@ -66,6 +75,9 @@ func (p *planner) checkWorkdir() error {
 		return nil
 	}
 	mount := p.cover(dir)
+	if (mount.Kind == plan.Dir || mount.Kind == plan.Private) && (p.Image != nil || p.lookupLayered(dir).Mode.IsDir()) {
+		return nil
+	}
 	if !mount.Kind.FromHost() {
 		return fmt.Errorf("the working directory %s lies in a hidden directory; keep it with --ro %[1]s, or choose another with --workdir", dir)
 	}
@@ -82,13 +94,15 @@ func (p *planner) checkWorkdir() error {
 // insideOnly reports whether dest names a place in the sandbox rather than on the host.
 func (p *planner) insideOnly(dest string) bool {
 	mount := p.cover(dest)
-	return dest == Home || mount.Kind.FromHost() && mount.Source != mount.Dest
+	isPrivate := dest == grants.SandboxHome || p.Workspace && dest == workspace || slices.Contains(p.Tmpfs, dest)
+	isPrivate = isPrivate || mount.Kind == plan.Private && p.lookupLayered(dest).Mode.IsDir()
+	return isPrivate || mount.Kind.FromHost() && mount.Source != mount.Dest
 }
 
 func (p *planner) withhold(dir, reason string) {
-	p.Layout.Workdir, p.hostDir = Home, ""
+	p.Layout.Workdir, p.hostDir = p.home(), ""
 	p.Notices = append(p.Notices, fmt.Sprintf(
-		"the working directory %s is not shown, as it %s; the command starts in %s (choose another with --workdir)", dir, reason, Home))
+		"the working directory %s is not shown, as it %s; the command starts in %s (choose another with --workdir)", dir, reason, p.home()))
 }
 
 // showHome shows the entries of a home that are neither dot files nor other homes.
@@ -117,7 +131,7 @@ func (p *planner) showNamedFiles(dir string) {
 // which the sandbox lacks.
 func (p *planner) explainAbsentArguments() {
 	for _, arg := range p.Args[:min(len(p.Args), maxArgsExplained)] {
-		if !strings.ContainsAny(arg, "./") {
+		if !strings.ContainsAny(arg, "./") || p.Image != nil && !p.Image.lacks(p.inside(arg)) {
 			continue
 		}
 		path, err := hostfs.Resolve(p.onHost(arg))
@@ -130,9 +144,30 @@ func (p *planner) explainAbsentArguments() {
 		if err != nil || !p.free(path.Real) || p.holdsEntries(path.Real) || len(p.views(path.Real)) > 0 {
 			continue
 		}
+		if p.Image != nil && p.inSystem(path.Real) {
+			continue // the host's program would lack its libraries
+		}
 		p.Hints = append(p.Hints, fmt.Sprintf("%s is not in the sandbox; to show it, add --ro %s%s", arg, path.Real, advice))
 		return
 	}
+}
+
+// explainLoneWritableFile leaves a hint for a file that is writable in a directory that is not.
+func (p *planner) explainLoneWritableFile() {
+	for _, grant := range p.Grants.Writable {
+		if grant.Mode.IsRegular() && p.entries[grant.Dest] != nil && p.cover(filepath.Dir(grant.Dest)).Kind != plan.Writable {
+			p.Hints = append(p.Hints, fmt.Sprintf(
+				"%s can be written but not replaced, as sed -i and editors do; for that, grant its directory: --rw %s", grant.Dest, filepath.Dir(grant.Real)))
+			return
+		}
+	}
+}
+
+func (p *planner) inside(name string) string {
+	if filepath.IsAbs(name) {
+		return filepath.Clean(name)
+	}
+	return filepath.Join(p.Layout.Workdir, name)
 }
 
 func (p *planner) onHost(name string) string {

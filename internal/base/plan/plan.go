@@ -66,23 +66,60 @@ type Entry struct {
 	Omit []string
 	// Pins lists directories, relative to Dest, that cannot be renamed in a Writable entry.
 	Pins []string
-	Data []byte
+	// Layers hold what a Private directory starts with, the top one first. For an Overlay,
+	// one layer holds the changes that it starts with.
+	Layers []Layer
+	Data   []byte
+	// Amended is set on a File that is an image's own, with additions. A snapshot keeps a command's changes to no other.
+	Amended bool
 	// Size and Executable are a StandIn's.
 	Size       int64
 	Executable bool
 	// Exists is set when Dest lies in a host directory, where nothing may be created.
 	Exists bool
+	// In is the Dest of the mount that holds this entry, or "/" for the Root, if that is made of layers.
+	In string
 	// Optional entries are left out, with a notice, if they cannot be mounted.
 	Optional bool
 }
 
+// A Layer is a host directory in overlayfs's format: of an image, of a snapshot, or for a run's writes.
+type Layer struct {
+	// Tree is as in an Entry, and holds Source.
+	Tree, Source string
+	// Part is set if this is a snapshot's Part for the very directory that it is a layer of.
+	Part bool
+}
+
+// A Root lies beneath all entries. The zero Root is an empty, read-only directory.
+type Root struct {
+	// Layers are merged, the top one first.
+	Layers []Layer
+	// Upper, if set, is an empty directory on disk that takes the writes. They go to its subdirectory UpperDir.
+	Upper Layer
+}
+
+// UpperDir is the name of overlayfs's upper directory, in a Root's Upper.
+const UpperDir = "upper"
+
+// Writable reports whether commands may write to the root itself.
+func (r Root) Writable() bool { return r.Upper.Source != "" }
+
 // A Plan is a whole root. Parents come before what lies in them.
 type Plan struct {
+	// Root is what the entries are put on.
+	Root    Root
 	Entries []Entry
+	// Scratch is where --scratch is inside. DiskSize, unless it is 0, bounds the bytes
+	// that may be added there and under the Root's Upper together.
+	Scratch  string
+	DiskSize int64
 	// TmpSize bounds, in bytes, all Private directories and Overlay writes together.
 	TmpSize int64
 	// HostRoot makes all of /proc read-only: uid 0 owns the host's files there.
 	HostRoot bool
 	// SocketsGuarded is set if the plan counts on Landlock to guard the sockets in its binds.
 	SocketsGuarded bool
+	// Nested is set if the commands may make namespaces and mounts of their own.
+	Nested bool
 }

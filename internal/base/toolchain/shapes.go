@@ -18,62 +18,99 @@ type shape struct {
 	// shared are shown instead where the root holds more than the toolchain: a
 	// home, or ~/.local.
 	shared []string
+	// more adds what lies elsewhere, or what no pattern describes.
+	more func(f *finder, root string, depth int)
+	// partial is set if the root's bin may also hold programs that are not the toolchain's.
+	partial bool
 }
 
 var (
 	// A venv may be made in the project's own directory, so it is never shown whole.
 	venvParts = []string{"pyvenv.cfg", "bin", "lib", "lib64", "include", "share"}
-
-	shapes = []shape{
-		{marks: []string{"pyvenv.cfg"}, parts: venvParts, shared: []string{"pyvenv.cfg", "bin/python*", "lib/python3*"}},
-		{marks: []string{"conda-meta"}},
-		{marks: []string{"shims", "versions"}}, // pyenv, rbenv, nodenv
-		{marks: []string{"lib/python3*/os.py"}, shared: []string{"lib/python3*", "lib/libpython3*", "bin/python3*"}},
-		{marks: []string{"lib/pypy3*/os.py"}},
-		{marks: []string{"bin/node", "include/node"}, shared: []string{"lib/node_modules", "bin/node", "bin/np[mx]"}},
-		{marks: []string{"bin/go", "pkg/tool"}},
-		{marks: []string{"bin/java", "release"}},
-		{marks: []string{"Cellar"}, parts: []string{"Cellar", "bin", "lib", "opt", "share"}}, // Homebrew
-	}
+	asdfParts = []string{"bin", "lib", "version.txt", "defaults", "help.txt"}
+	// The rest of pnpm's store is a cache of every project's packages.
+	pnpmParts = []string{"bin", "global", "store/v*/links", ".tools", "nodejs", "nodejs_current"}
 
 	// secrets are where package managers keep tokens inside a toolchain, or tell their users to.
 	secrets = []string{
 		".condarc", "condarc", "condarc.d", "conda-meta/state", "etc/conda/activate.d/env_vars.sh",
-		"pip.conf", "bin/postactivate", "etc/npmrc", "versions/*/pip.conf",
+		"pip.conf", "bin/postactivate", "etc/npmrc", "versions/*/pip.conf", "versions/*/etc/npmrc", "global/*/.npmrc", "global/v*/*/.npmrc",
 		"envs/*/.condarc", "envs/*/conda-meta/state", "envs/*/etc/conda/activate.d/env_vars.sh", "envs/*/pip.conf",
 	}
 )
 
-// recognise adds the toolchain at root, and reports whether there is one.
+// shapes returns the kinds of toolchain. The first that fits counts.
+func shapes() []shape {
+	return []shape{
+		{marks: []string{"pyvenv.cfg"}, parts: venvParts, shared: []string{"pyvenv.cfg", "bin/python*", "lib/python3*"}, more: (*finder).venvBase},
+		{marks: []string{"conda-meta"}},
+		{marks: []string{"shims", "versions"}, more: (*finder).pyenvVersions}, // pyenv, rbenv, nodenv
+		{marks: []string{"shims", "installs"}, parts: []string{"shims", "installs", "plugins"}, more: (*finder).miseOrASDF},
+		{marks: []string{"bin/asdf", "lib/utils.bash"}, parts: asdfParts},
+		{marks: []string{"tools/image", "layout.v*"}, parts: []string{"bin", "tools", "layout.v*"}, more: (*finder).volta},
+		{marks: []string{"codex-package.json"}},
+		{marks: []string{"lib/python3*/os.py"}, shared: []string{"lib/python3*", "lib/libpython3*", "bin/python3*"}},
+		{marks: []string{"lib/pypy3*/os.py"}},
+		{marks: []string{"bin/node", "include/node"}, shared: []string{"lib/node_modules", "bin/node", "bin/np[mx]"}, more: (*finder).npmPrograms},
+		{marks: []string{"bin/go", "pkg/tool"}},
+		{marks: []string{"bin/java", "release"}},
+		{marks: []string{"Cellar"}, parts: []string{"Cellar", "bin", "lib", "opt", "share"}}, // Homebrew
+		// Maven's conf/settings.xml, and Gradle's init.d and gradle.properties, are places for passwords.
+		{marks: []string{"bin/mvn", "bin/m2.conf", "boot"}, parts: []string{"bin", "boot", "lib", "conf/logging", "conf/toolchains.xml"}},
+		{marks: []string{"bin/gradle", "lib/gradle-*.jar"}, parts: []string{"bin", "lib"}},
+		{marks: []string{"bin/ruby", "lib/ruby"}, parts: []string{"bin", "lib", "include"}},
+		{marks: []string{"bin/rustc", "lib/rustlib"}, parts: []string{"bin", "lib", "libexec"}},
+		{marks: []string{"global/v*/*/pnpm-lock.yaml"}, parts: pnpmParts, more: (*finder).pnpmPrograms},
+		{marks: []string{"global/[0-9]*/pnpm-lock.yaml"}, parts: pnpmParts, more: (*finder).pnpmPrograms},
+		{marks: []string{"pnpm", ".tools"}, parts: pnpmParts, more: (*finder).pnpmPrograms},
+		{
+			marks: []string{"lib/node_modules"}, // npm's --prefix
+			parts: []string{"lib/node_modules"}, shared: []string{"lib/node_modules"}, more: (*finder).npmPrograms, partial: true,
+		},
+	}
+}
+
+// recognise adds the toolchain at root, and reports whether there is one that all of root's programs belong to.
 func (f *finder) recognise(root string, depth int) bool {
-	i := slices.IndexFunc(shapes, func(s shape) bool {
+	i := slices.IndexFunc(f.shapes, func(s shape) bool {
 		return !slices.ContainsFunc(s.marks, func(mark string) bool { return len(match(root, mark)) == 0 })
 	})
 	if i < 0 {
 		return false
 	}
-	parts, shared := shapes[i].parts, filepath.Base(root) == ".local" || f.HoldsHome(root)
+	found := f.shapes[i]
+	parts, shared := found.parts, f.shared(root)
 	switch {
 	case shared:
-		parts = shapes[i].shared
+		parts = found.shared
 	case parts == nil:
 		parts = []string{"."}
 	}
-	for _, part := range parts {
-		for _, path := range match(root, part) {
+	if parts == nil {
+		return false
+	}
+	f.showParts(root, parts...)
+	f.keepSecret(root, secrets...)
+	if found.more != nil {
+		found.more(f, root, depth)
+	}
+	return !shared && !found.partial
+}
+
+// showParts adds what matches the patterns under root.
+func (f *finder) showParts(root string, patterns ...string) {
+	for _, pattern := range patterns {
+		for _, path := range match(root, pattern) {
 			f.show(path)
 		}
 	}
-	for _, secret := range secrets {
-		f.Secrets = append(f.Secrets, match(root, secret)...)
+}
+
+// keepSecret hides what matches the patterns under root.
+func (f *finder) keepSecret(root string, patterns ...string) {
+	for _, pattern := range patterns {
+		f.Secrets = append(f.Secrets, match(root, pattern)...)
 	}
-	switch shapes[i].marks[0] {
-	case "pyvenv.cfg":
-		f.venvBase(root, depth)
-	case "shims":
-		f.pyenvVersions(root, depth)
-	}
-	return !shared
 }
 
 // show adds a path. A symlink is copied, and never followed.
@@ -88,7 +125,7 @@ func (f *finder) show(path string) {
 // venvBase adds the interpreter that a venv was made from.
 func (f *finder) venvBase(venv string, depth int) {
 	f.program(venv+"/bin/python", false, depth+1)
-	for line := range strings.Lines(string(head(venv + "/pyvenv.cfg"))) {
+	for line := range strings.Lines(string(head(venv+"/pyvenv.cfg", maxHead))) {
 		if key, dir, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "home" && depth < maxDepth {
 			// The line may be planted, and another project's venv is no base.
 			if bin, err := hostfs.Resolve(strings.TrimSpace(dir)); err == nil && match(filepath.Dir(bin.Real), "pyvenv.cfg") == nil {
@@ -98,28 +135,11 @@ func (f *finder) venvBase(venv string, depth int) {
 	}
 }
 
-// pyenvVersions adds the versions that are links to elsewhere, and the file
-// above the working directory by which the shims choose one.
-func (f *finder) pyenvVersions(root string, depth int) {
-	versions, _ := os.ReadDir(root + "/versions")
-	for _, version := range versions {
-		if !version.IsDir() && depth < maxDepth {
-			f.binDir(filepath.Join(root, "versions", version.Name(), "bin"), depth+1)
-		}
-	}
-	for dir := f.Dir; filepath.IsAbs(dir) && dir != "/"; dir = filepath.Dir(dir) {
-		if info, err := os.Lstat(dir + "/.python-version"); err == nil && info.Mode().IsRegular() {
-			f.Paths = append(f.Paths, dir+"/.python-version")
-			return
-		}
-	}
-}
-
 // userPackages adds what `pip install --user` installed, which Python would
 // otherwise look for in the sandbox's own home.
 func (f *finder) userPackages() {
 	base, err := hostfs.Resolve(f.Home + "/.local")
-	if err != nil || f.Home == "" || slices.ContainsFunc(base.Links, func(l hostfs.Link) bool { return f.Untrusted(l.Path) }) {
+	if err != nil || f.Home == "" || f.planted(base) {
 		return
 	}
 	sites := match(base.Real, "lib/python3*/site-packages")
@@ -129,50 +149,4 @@ func (f *finder) userPackages() {
 	if len(sites) > 0 {
 		f.Env = append(f.Env, "PYTHONUSERBASE="+base.Real)
 	}
-}
-
-// rustup adds the toolchains behind rustup's proxies in bin, if it holds them.
-func (f *finder) rustup(bin string) {
-	if !executable(bin + "/rustup") {
-		return
-	}
-	home := f.Getenv("RUSTUP_HOME")
-	if home == "" {
-		home = f.Home + "/.rustup"
-	}
-	if path, err := hostfs.Resolve(home + "/toolchains"); err == nil && len(path.Links) == 0 {
-		home = filepath.Dir(path.Real) // absolute and clean, as the variable need not be
-		f.Paths = append(f.Paths, path.Real, home+"/settings.toml")
-		f.Env = append(f.Env, "RUSTUP_HOME="+home)
-		for _, proxy := range []string{"cargo", "rustc", "rustdoc"} {
-			f.show(filepath.Join(bin, proxy))
-		}
-	}
-}
-
-// match returns the paths under root that fit a pattern, reached through no symlink.
-func match(root, pattern string) []string {
-	first, rest, deeper := strings.Cut(pattern, "/")
-	names := []string{first}
-	if strings.ContainsAny(first, "*[") {
-		entries, _ := os.ReadDir(root)
-		names = nil
-		for _, entry := range entries {
-			if fits, _ := filepath.Match(first, entry.Name()); fits {
-				names = append(names, entry.Name())
-			}
-		}
-	}
-	var paths []string
-	for _, name := range names {
-		path := filepath.Join(root, name)
-		switch info, err := os.Lstat(path); {
-		case err != nil:
-		case !deeper:
-			paths = append(paths, path)
-		case info.IsDir():
-			paths = append(paths, match(path, rest)...)
-		}
-	}
-	return paths
 }

@@ -46,6 +46,8 @@ func find(t *testing.T, files, program string, env map[string]string) (paths, li
 		Getenv:    func(name string) string { return expand(env[name]) },
 		System:    func(path string) bool { return hostfs.Within(path, home+"/usr") },
 		Untrusted: func(path string) bool { return hostfs.Within(path, home+"/work") },
+		Shown:     func(path string) bool { return hostfs.Within(path, home+"/work") },
+		Hidden:    func(string) bool { return false },
 		HoldsHome: func(dir string) bool { return hostfs.Within(home, dir) },
 	}, []string{expand(program)})
 	var linkPaths []string
@@ -83,12 +85,13 @@ func TestFind(t *testing.T) {
 		"a home that looks like one": {files: "~/bin/ ~/conda-meta/", env: env{"PATH": "~/bin"}},
 		"pip install --user":         {files: "~/.local/lib/python3.13/site-packages/ ~/.local/share/", paths: "~/.local/lib/python3.13/site-packages", set: "PYTHONUSERBASE=~/.local"},
 		"rustup": {
-			files: rust + "~/.rustup/toolchains/", program: "~/.cargo/bin/cargo", links: "~/.cargo/bin/cargo", set: "RUSTUP_HOME=~/.rustup",
-			paths: "~/.cargo/bin/rustc ~/.cargo/bin/rustdoc ~/.cargo/bin/rustup ~/.rustup/settings.toml ~/.rustup/toolchains",
+			files: rust + "~/.rustup/toolchains/ ~/.rustup/settings.toml", env: env{"PATH": "~/.cargo/bin"}, links: "~/.cargo/bin/cargo", set: "RUSTUP_HOME=~/.rustup",
+			paths: "~/.cargo/bin/rustup ~/.rustup/settings.toml ~/.rustup/toolchains",
 		},
 		"rustup with a relative home": {
-			files: rust + "~/r/toolchains/", program: "~/.cargo/bin/cargo", env: env{"RUSTUP_HOME": "../r/"}, links: "~/.cargo/bin/cargo", set: "RUSTUP_HOME=~/r",
-			paths: "~/.cargo/bin/rustc ~/.cargo/bin/rustdoc ~/.cargo/bin/rustup ~/r/settings.toml ~/r/toolchains",
+			files: rust + "~/r/toolchains/ ~/r/settings.toml", program: "~/.cargo/bin/cargo", env: env{"RUSTUP_HOME": "../r/", "HOME": "/in"},
+			links: "/in/.cargo/bin/cargo /in/.cargo/bin/rustup ~/.cargo/bin/cargo", set: "RUSTUP_HOME=~/r",
+			paths: "~/.cargo/bin/rustup ~/r/settings.toml ~/r/toolchains",
 		},
 		"a planted link":         {files: "~/.ssh/key run->~/.ssh/key", program: "./run"},
 		"a planted interpreter":  {files: "~/.ssh/key run=#!~/.ssh/key", program: "./run", paths: "~/work/run"},

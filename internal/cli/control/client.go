@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/internal/host/privilege"
+	"github.com/egressbox/egressbox/internal/initrpc"
 )
 
 const (
@@ -23,6 +24,8 @@ const (
 	statusTimeout = 3 * time.Second
 	// workTimeout covers reading the largest policy, or a run's teardown, on a busy host.
 	workTimeout = 30 * time.Second
+	// snapshotTimeout covers copying the default --disk-size on a slow disk.
+	snapshotTimeout = time.Hour
 	// maxAsking bounds the descriptors that a listing holds at once.
 	maxAsking = 64
 )
@@ -49,8 +52,10 @@ func List() []Run {
 		slots <- struct{}{}
 		wg.Go(func() {
 			defer func() { <-slots }()
-			if err := runs[i].ask(request{Op: opStatus}, statusTimeout); err != nil {
+			if reply, err := runs[i].ask(Request{Op: OpStatus}, statusTimeout); err != nil {
 				runs[i].Error = err.Error()
+			} else {
+				runs[i].Status = reply.Status
 			}
 		})
 	}
@@ -58,30 +63,30 @@ func List() []Run {
 	return runs
 }
 
-// Reload has a run read its policy again. The target is NAME or UID/NAME.
-func Reload(target string) error {
-	return tell(target, request{Op: opReload})
-}
-
-// Stop has a run's command sent SIGTERM, and killed after grace. It returns when the run is over.
-func Stop(target string, grace time.Duration) error {
-	return tell(target, request{Op: opStop, Grace: grace})
-}
-
-func tell(target string, req request) error {
-	run, err := lookUp(target)
+// Tell makes a request that has one reply. The target is NAME or UID/NAME. A stop returns when the run is over.
+func Tell(target string, request Request) (Reply, error) {
+	run, err := LookUp(target)
 	if err != nil {
-		return err
+		return Reply{}, err
 	}
-	if err := run.ask(req, workTimeout); err != nil {
-		return fmt.Errorf("%s %s: %w", req.Op, target, err)
+	reply, err := run.Tell(request)
+	if err != nil {
+		err = fmt.Errorf("%s %s: %w", request.Op, target, err)
 	}
-	return nil
+	return reply, err
 }
 
-// lookUp finds the one run that target means. It never picks among several:
+// Tell makes a request that has one reply.
+func (r *Run) Tell(request Request) (Reply, error) {
+	if request.Op == OpSnapshot {
+		return r.ask(request, snapshotTimeout)
+	}
+	return r.ask(request, workTimeout)
+}
+
+// LookUp finds the one run that target means. It never picks among several:
 // any user can give a run the name of another's.
-func lookUp(target string) (*Run, error) {
+func LookUp(target string) (*Run, error) {
 	owner, name, qualified := strings.Cut(target, "/")
 	if !qualified {
 		name = target
@@ -143,45 +148,58 @@ func find(paths []string, anyOwner bool, name string) []Run {
 	return runs
 }
 
-// ask makes one request, and keeps the status that comes back.
-func (r *Run) ask(req request, timeout time.Duration) error {
-	conn, err := r.dial()
+// Open connects to the run, and sends a request. The files stay the caller's.
+func (r *Run) Open(request Request, files ...*os.File) (*Conn, error) {
+	socket, err := r.dial()
 	if err != nil {
-		return fmt.Errorf("connect to the run: %w", err)
+		return nil, fmt.Errorf("connect to the run: %w", err)
 	}
-	defer func() { _ = conn.Close() }()
-	cred, err := screen(conn)
+	cred, err := screen(socket)
+	if err == nil && int(cred.Uid) != r.UID {
+		err = fmt.Errorf("its socket is served by uid %d", cred.Uid)
+	}
 	if err != nil {
-		return err
-	}
-	if int(cred.Uid) != r.UID {
-		return fmt.Errorf("its socket is served by uid %d", cred.Uid)
+		_ = socket.Close()
+		return nil, err
 	}
 	r.PID = int(cred.Pid)
 
-	req.Name = r.Name
-	_ = conn.SetDeadline(time.Now().Add(timeout))
-	if err := send(conn, req); err != nil {
-		return explain(err)
+	conn := newConn(socket, cred.Pid)
+	request.Version, request.Name = Version, r.Name
+	_ = socket.SetWriteDeadline(time.Now().Add(workTimeout))
+	if err := conn.Send(request, files...); err != nil {
+		conn.Close()
+		return nil, explain(err)
 	}
-	// The run may be gone before its reply is read, and then the reply proves nothing.
-	var rep reply
-	supervisor, err := receive(conn, cred.Pid, &rep)
-	if req.Op == opStop && err != nil && errors.Is(unix.Kill(r.PID, 0), unix.ESRCH) {
-		return nil
-	}
+	_ = socket.SetWriteDeadline(time.Time{})
+	return conn, nil
+}
+
+// ask makes a request that has one reply.
+func (r *Run) ask(request Request, timeout time.Duration) (Reply, error) {
+	conn, err := r.Open(request)
 	if err != nil {
-		return explain(err)
+		return Reply{}, err
 	}
-	defer supervisor.close()
+	defer conn.Close()
+	if request.Op == OpStatus { // root may be asking thousands of other users' runs
+		conn.limit = packetSize
+	}
+	timeout = max(request.Grace, request.Grace+timeout) // the sum may overflow
+	conn.SetPatience(timeout)
+	reply, files, err := conn.ReceiveReply()
+	initrpc.CloseAll(files)
+	if request.Op != OpStop {
+		return reply, err
+	}
+	_ = conn.socket.Close() // the run waits for that
 	switch {
-	case rep.Error != "":
-		return errors.New(rep.Error)
-	case req.Op == opStop && !supervisor.wait(max(req.Grace, req.Grace+workTimeout)):
-		return fmt.Errorf("the run has not ended; its supervisor is pid %d", r.PID)
+	case conn.peer == nil && errors.Is(unix.Kill(r.PID, 0), unix.ESRCH):
+		return Reply{}, nil // it was gone before its reply was read, and then the reply proves nothing
+	case err == nil && !process(conn.peer.Fd()).wait(timeout):
+		err = fmt.Errorf("the run has not ended; its supervisor is pid %d", r.PID)
 	}
-	r.Status = rep.Status
-	return nil
+	return reply, err
 }
 
 func (r *Run) dial() (*net.UnixConn, error) {

@@ -1,8 +1,10 @@
 package control
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -25,9 +27,18 @@ type fakeRun struct {
 	reloads atomic.Int32
 }
 
-func (f *fakeRun) Status() Status     { return Status{Command: f.command, Refusals: 3} }
-func (f *fakeRun) Reload() error      { f.reloads.Add(1); return f.fault }
-func (f *fakeRun) Stop(time.Duration) {}
+func (f *fakeRun) handle(_ *Conn, request Request, _ []*os.File) (Reply, error) {
+	if request.Op == OpStatus {
+		return Reply{Status: Status{Command: f.command, Refusals: 3}}, nil
+	}
+	f.reloads.Add(1)
+	return Reply{}, f.fault
+}
+
+func reload(target string) error {
+	_, err := Tell(target, Request{Op: OpReload})
+	return err
+}
 
 // private gives the test a runtime directory of its own, and returns where sockets go.
 func private(t *testing.T) string {
@@ -45,7 +56,7 @@ func serve(t *testing.T, name string, f *fakeRun) *Run {
 	s, err := Listen(name)
 	must(t, err)
 	t.Cleanup(s.Close)
-	go s.Serve(f)
+	go s.Serve(f.handle)
 	return &Run{Name: name, UID: os.Geteuid(), dir: s.Dir()}
 }
 
@@ -67,14 +78,55 @@ func TestStatusAndReload(t *testing.T) {
 	private(t)
 	f := &fakeRun{command: []string{"sh", strings.Repeat("\x01", 1<<20), "dropped"}, fault: errors.New("bad line 3")}
 	run := serve(t, unique("a"), f)
-	must(t, run.ask(request{Op: opStatus}, workTimeout))
+	reply, err := run.ask(Request{Op: OpStatus}, workTimeout)
+	must(t, err)
+	run.Status = reply.Status
 	if run.PID != os.Getpid() || run.Refusals != 3 || len(run.Command) != 2 || !strings.HasSuffix(run.Command[1], "...") {
 		t.Errorf("pid %d, refusals %d, %d words", run.PID, run.Refusals, len(run.Command))
 	}
-	wantError(t, Reload(run.Name), "bad line 3")
-	wantError(t, Reload(fmt.Sprintf("%d/%s", run.UID, run.Name)), "bad line 3")
-	wantError(t, Reload("12345678/"+run.Name), "no run is named")
-	wantError(t, run.ask(request{Op: "dance"}, workTimeout), "does not know")
+	wantError(t, reload(run.Name), "bad line 3")
+	wantError(t, reload(fmt.Sprintf("%d/%s", run.UID, run.Name)), "bad line 3")
+	wantError(t, reload("12345678/"+run.Name), "no run is named")
+}
+
+// Messages of every length around a packet's cross whole, and so do bytes that are not UTF-8.
+func TestLongMessagesCrossWhole(t *testing.T) {
+	private(t)
+	s, err := Listen(unique("a"))
+	must(t, err)
+	defer s.Close()
+	go s.Serve(func(_ *Conn, request Request, _ []*os.File) (Reply, error) {
+		return Reply{Entries: []Entry{{Name: request.Path}}}, nil
+	})
+	paths := []string{"\xff\x00", strings.Repeat("x", maxMessage/2)}
+	for length := packetSize - 120; length <= packetSize; length++ {
+		paths = append(paths, strings.Repeat("x", length))
+	}
+	for _, path := range paths {
+		reply, err := Tell(unique("a"), Request{Op: OpList, Path: Bytes(path)})
+		must(t, err)
+		if string(reply.Entries[0].Name) != path {
+			t.Errorf("%d bytes came back as %d others", len(path), len(reply.Entries[0].Name))
+		}
+	}
+	_, err = Tell(unique("a"), Request{Op: OpList, Path: Bytes(strings.Repeat("x", maxMessage))})
+	wantError(t, err, "a message is over")
+}
+
+func TestSilentClientsMakeWayForOthers(t *testing.T) {
+	private(t)
+	run := serve(t, unique("a"), &fakeRun{})
+	var first *net.UnixConn
+	for range maxWaiting + 1 {
+		socket, err := run.dial()
+		must(t, err)
+		t.Cleanup(func() { _ = socket.Close() })
+		first = cmp.Or(first, socket)
+	}
+	must(t, reload(run.Name))
+	if _, err := first.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("the oldest silent client read %v", err)
+	}
 }
 
 func TestBadNames(t *testing.T) {
@@ -117,7 +169,7 @@ func TestCloseLeavesASuccessorsSocket(t *testing.T) {
 	must(t, os.Remove(filepath.Join(dir, name+suffix)))
 	serve(t, name, &fakeRun{})
 	first.Close()
-	must(t, Reload(name))
+	must(t, reload(name))
 }
 
 func TestPlantedDirectoriesAreRefused(t *testing.T) {
@@ -141,9 +193,9 @@ func TestLinksMisdirectNothing(t *testing.T) {
 	socket := filepath.Join(dir, run.Name+suffix)
 	must(t, os.Symlink(socket, filepath.Join(dir, unique("soft")+suffix)))
 	must(t, os.Link(socket, filepath.Join(dir, unique("hard")+suffix)))
-	wantError(t, Reload(unique("soft")), "no run is named")
-	wantError(t, Reload(unique("hard")), "belongs to the run")
-	must(t, Reload(run.Name))
+	wantError(t, reload(unique("soft")), "no run is named")
+	wantError(t, reload(unique("hard")), "belongs to the run")
+	must(t, reload(run.Name))
 	if f.reloads.Load() != 1 {
 		t.Errorf("%d reloads, want 1", f.reloads.Load())
 	}
@@ -154,7 +206,8 @@ func TestSilentRunTimesOut(t *testing.T) {
 	s, err := Listen(unique("a"))
 	must(t, err)
 	defer s.Close()
-	wantError(t, find([]string{dir}, false, "")[0].ask(request{Op: opStatus}, time.Millisecond), "does not answer")
+	_, err = find([]string{dir}, false, "")[0].ask(Request{Op: OpStatus}, time.Millisecond)
+	wantError(t, err, "does not answer")
 }
 
 // A peer whose pid passes the screen, as after pid reuse, still has to prove itself.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -59,14 +60,24 @@ func openProcess(pid int) (process, error) {
 
 func (p process) close() { _ = unix.Close(int(p)) }
 
-// checkOutside fails unless p is the live process pid of our own PID namespace.
-func (p process) checkOutside(pid int32) error {
+// An identity is this process: its pidfd, and the number of PID namespaces that it has a pid in.
+type identity struct {
+	pidfd process
+	depth int
+}
+
+var ownProcess = sync.OnceValues(func() (identity, error) {
 	self, err := openProcess(os.Getpid())
 	if err != nil {
-		return err
+		return identity{}, err
 	}
-	defer self.close()
-	ours, err := self.pids()
+	pids, err := self.pids()
+	return identity{self, len(pids)}, err
+})
+
+// checkOutside fails unless p is the live process pid of our own PID namespace.
+func (p process) checkOutside(pid int32) error {
+	self, err := ownProcess()
 	if err != nil {
 		return err
 	}
@@ -74,7 +85,7 @@ func (p process) checkOutside(pid int32) error {
 	if err != nil {
 		return err
 	}
-	if len(theirs) != len(ours) || theirs[len(theirs)-1] != strconv.Itoa(int(pid)) {
+	if len(theirs) != self.depth || theirs[len(theirs)-1] != strconv.Itoa(int(pid)) {
 		return errSandboxed
 	}
 	return nil

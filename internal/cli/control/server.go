@@ -6,9 +6,12 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/initrpc"
 )
 
 const (
@@ -16,16 +19,15 @@ const (
 	requestTimeout = 5 * time.Second
 	// acceptPause keeps a shortage of descriptors from becoming a busy loop.
 	acceptPause = 100 * time.Millisecond
+	// maxWaiting is how many connections may come after a silent one before that is dropped.
+	maxWaiting = 1024
+	// closePatience is how long a client that does not take its last reply can keep the process from ending.
+	closePatience = 2 * time.Second
 )
 
-// Handler is the run behind a socket. Its methods are called concurrently.
-type Handler interface {
-	Status() Status
-	// Reload reads the policy again. If it fails, the old one stays in force.
-	Reload() error
-	// Stop asks the command to end, and has it killed after grace. It does not wait.
-	Stop(grace time.Duration)
-}
+// A Handler does a request that has come from the owner or from root, and returns the last reply. It is called
+// concurrently. It may send events and receive more on conn, and may close the files before the Server does.
+type Handler func(conn *Conn, request Request, files []*os.File) (Reply, error)
 
 // Server holds a run's name and answers for it.
 type Server struct {
@@ -35,7 +37,7 @@ type Server struct {
 	listener *net.UnixListener
 
 	// answering is held for reading while a trusted client is answered, so that
-	// the reply to a stop is sent before the process ends.
+	// its last reply is sent before the process ends.
 	answering sync.RWMutex
 }
 
@@ -99,10 +101,15 @@ func (s *Server) bind() error {
 // Dir returns the directory that holds the socket.
 func (s *Server) Dir() string { return s.dir.file.Name() }
 
+// Path returns the socket's.
+func (s *Server) Path() string { return s.Dir() + "/" + s.name + suffix }
+
 // Serve answers clients until Close.
-func (s *Server) Serve(h Handler) {
-	for {
-		conn, err := s.listener.AcceptUnix()
+func (s *Server) Serve(handle Handler) {
+	// Each slot holds a connection until its request has come.
+	var waiting [maxWaiting]atomic.Pointer[net.UnixConn]
+	for count := 0; ; {
+		socket, err := s.listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -110,46 +117,63 @@ func (s *Server) Serve(h Handler) {
 			time.Sleep(acceptPause)
 			continue
 		}
-		// A stranger is dropped here, so it can hold no goroutine or descriptor.
-		cred, err := screen(conn)
+		// A stranger is dropped here, so it can hold no goroutine or descriptor (promise 13: only the owner steers).
+		cred, err := screen(socket)
 		if err != nil || cred.Uid != 0 && cred.Uid != s.dir.stat.Uid {
-			_ = conn.Close()
+			_ = socket.Close()
 			continue
 		}
-		go s.answer(conn, cred.Pid, h)
+		slot := &waiting[count%maxWaiting]
+		if silent := slot.Swap(socket); silent != nil {
+			_ = silent.Close()
+		}
+		count++
+		go s.answer(newConn(socket, cred.Pid), slot, handle)
 	}
 }
 
-func (s *Server) answer(conn *net.UnixConn, pid int32, h Handler) {
-	defer func() { _ = conn.Close() }()
-	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
-	var req request
-	client, err := receive(conn, pid, &req)
-	if err != nil {
+func (s *Server) answer(conn *Conn, slot *atomic.Pointer[net.UnixConn], handle Handler) {
+	defer conn.Close()
+	conn.SetPatience(requestTimeout)
+	request, files, err := conn.ReceiveRequest()
+	if dropped := !slot.CompareAndSwap(conn.socket, nil); dropped || conn.peer == nil {
+		initrpc.CloseAll(files)
 		return
 	}
-	client.close()
+	conn.SetPatience(0)
 
 	s.answering.RLock()
 	defer s.answering.RUnlock()
-	var rep reply
+	var reply Reply
 	switch {
-	case req.Name != s.name:
+	case err != nil:
+	case request.Name != s.name:
 		err = fmt.Errorf("the socket belongs to the run %q", s.name)
-	case req.Op == opStatus:
-		rep.Status = h.Status()
-		rep.Status.Command = clip(rep.Status.Command...)
-	case req.Op == opReload:
-		err = h.Reload()
-	case req.Op == opStop:
-		h.Stop(req.Grace)
 	default:
-		err = fmt.Errorf("the run does not know the request %q; it may be of an older version", req.Op)
+		reply, err = handle(conn, request, files)
 	}
+	initrpc.CloseAll(files)
+	reply.Status.Command = clip(reply.Status.Command...)
 	if err != nil {
-		rep.Error = clip(err.Error())[0]
+		reply.Error = clip(err.Error())[0]
 	}
-	_ = send(conn, rep) // the client has gone
+	err = conn.Send(reply, reply.Files...)
+	initrpc.CloseAll(reply.Files)
+	// A monitor has long had our pidfd, and one that is suspended must not keep the process.
+	if err == nil && (reply.Error != "" || request.Op != OpMonitor && request.Op != OpQuestions) {
+		conn.awaitClose()
+	}
+}
+
+// awaitClose gives the client time to check our pidfd, which proves nothing once this process has ended.
+func (c *Conn) awaitClose() {
+	c.SetPatience(closePatience)
+	for {
+		_, files, err := c.readPacket(nil)
+		if initrpc.CloseAll(files); err != nil {
+			return
+		}
+	}
 }
 
 // Close gives up the name, once the replies under way are sent.
@@ -161,7 +185,15 @@ func (s *Server) Close() {
 		_ = unix.Unlinkat(s.dir.fd(), s.name+suffix, 0) // else the next run sweeps it
 	}
 	_ = s.listener.Close()
-	s.answering.Lock()
-	defer s.answering.Unlock()
 	s.dir.close()
+	answered := make(chan struct{})
+	go func() {
+		s.answering.Lock()
+		defer s.answering.Unlock()
+		close(answered)
+	}()
+	select {
+	case <-answered:
+	case <-time.After(closePatience):
+	}
 }

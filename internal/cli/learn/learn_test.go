@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/egressbox/egressbox/internal/audit"
+	"github.com/egressbox/egressbox/internal/config"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -50,7 +51,11 @@ func learnFrom(t *testing.T, given string, events ...audit.Event) (text string, 
 	if err != nil {
 		t.Fatal(err)
 	}
-	text = learnt.TOML(func(path string) string { return path })
+	file, err := NewDraft(&config.Given{Config: *cfg}, samePath).Finish(learnt)
+	if err != nil {
+		t.Fatal(err)
+	}
+	text = file.Text
 	values, err := policy.ParseFile("learnt", []byte(text))
 	if err != nil {
 		t.Fatalf("%v in\n%s", err, text)

@@ -23,9 +23,11 @@ type Policy struct {
 	Learnt, Refused int  // how many new rules there are, and how many commented out
 	Incomplete      bool // there were too many destinations to keep
 
-	given *policy.Config
-	lines []string // of the allow list
+	rules   []learntRule
+	refused []string
 }
+
+type learntRule struct{ text, comment string }
 
 // Policy works out the rules that given lacks. hosts is the text of the host's hosts file.
 func (l *Learner) Policy(given *policy.Config, hosts string) (*Policy, error) {
@@ -43,12 +45,12 @@ func (l *Learner) Policy(given *policy.Config, hosts string) (*Policy, error) {
 			!l.lookups[name] && (slices.Contains(hostsWords, string(name)) || slices.Contains(hostsWords, string(name)+"."))
 	}
 
-	p := &Policy{Incomplete: l.overflow, given: given}
+	p := &Policy{Incomplete: l.overflow}
 	allow := slices.Clone(given.Allow)
 	add := func(text, comment string) {
 		if rule, err := policy.ParseAllow(text); err == nil {
 			allow = append(allow, rule)
-			p.lines = append(p.lines, strings.TrimSpace(strconv.QuoteToASCII(text)+", "+comment))
+			p.rules = append(p.rules, learntRule{text, comment})
 			p.Learnt++
 		}
 	}
@@ -141,35 +143,13 @@ func (l *Learner) missing(before *policy.Policy) map[group][]uint16 {
 	return groups
 }
 
-// suggest adds rules as comments, for the operator to judge.
+// suggest keeps rules for the operator to judge.
 func (p *Policy) suggest(rules []string) {
 	slices.Sort(rules)
 	for _, text := range slices.Compact(rules) {
-		if rule, err := policy.ParseAllow(text); err != nil || rule.Wildcard() {
-			continue
+		if rule, err := policy.ParseAllow(text); err == nil && !rule.Wildcard() {
+			p.refused = append(p.refused, text)
 		}
-		if p.Refused++; p.Refused == 1 {
-			p.lines = append(p.lines, "# These stayed refused while learning. Uncomment only those that you expect.")
-		}
-		p.lines = append(p.lines, "# "+strconv.QuoteToASCII(text)+",")
 	}
-}
-
-// TOML returns the policy file, with each host path passed through locate.
-func (p *Policy) TOML(locate policy.Locate) string {
-	rest := *p.given
-	rest.Allow = nil
-	// The given rules open the list, so that it reads as one.
-	list := policy.FormatFile(&policy.Config{Allow: p.given.Allow}, locate)
-	var out strings.Builder
-	out.WriteString("# Written by egressbox learn. The command chose these destinations: review them.\n")
-	if p.Incomplete {
-		fmt.Fprintf(&out, "# INCOMPLETE: only the first %d destinations were kept.\n", maxEntries)
-	}
-	out.WriteString(cmp.Or(strings.TrimSuffix(list, "]\n"), "allow = [\n"))
-	for _, line := range p.lines {
-		out.WriteString("  " + line + "\n")
-	}
-	out.WriteString("]\n" + policy.FormatFile(&rest, locate))
-	return out.String()
+	p.Refused = len(p.refused)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/egress/intercept"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
+	"github.com/egressbox/egressbox/internal/pathspec"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -25,7 +26,8 @@ type ownerModes map[string]fs.FileMode
 func neededPaths(cfg *policy.Config) []string {
 	binary, _ := os.Executable() // if this fails, so does the sandbox's own look
 	workdir := cmp.Or(cfg.Workdir, cfg.Scratch, ".")
-	paths := slices.Concat([]string{".", workdir + "/.git", cfg.Audit, cfg.Seccomp, binary},
+	_, image := pathspec.ImagePath(cfg.Image)
+	paths := slices.Concat([]string{".", workdir + "/.git", cfg.Audit, cfg.Seccomp, binary, image},
 		cfg.Hide, cfg.Overlay, cfg.Sources, intercept.SecretFiles(cfg))
 	inside, _ := filepath.Abs(workdir) // likewise
 	for _, grant := range slices.Concat(cfg.RO, cfg.Live, cfg.RW, []policy.Grant{{Path: cfg.Scratch, Dest: cfg.ScratchDest}}) {

@@ -42,6 +42,11 @@ func (w *Worker) runSecured(ctx context.Context, data []byte) (outcome, error) {
 	if cfg.Scratch, err = chooseScratch(scratch, cfg.Scratch); err != nil {
 		return outcome{}, err
 	}
+	if scratch != "" {
+		if err := checkSparesImages(cfg.Scratch, &cfg); err != nil {
+			return outcome{}, err
+		}
+	}
 	slot, err := w.prepare(&cfg, true)
 	if err != nil {
 		return outcome{}, err

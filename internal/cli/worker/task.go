@@ -62,6 +62,8 @@ type slot struct {
 	stdout, stderr *output
 	modes          ownerModes
 	lastNotice     atomic.Value
+	// env is added to the task's.
+	env []string
 }
 
 // prepare makes a slot. With directScratch, no symlink may lead to the scratch directory.
@@ -82,6 +84,9 @@ func (w *Worker) prepare(cfg *policy.Config, directScratch bool) (*slot, error) 
 				w.notify(line)
 			},
 		})
+	}
+	if err == nil && !w.ownPythonPath {
+		s.env, err = imagePythonPath(cfg) // only now is the image sure to be in the store
 	}
 	if err != nil {
 		s.close()
@@ -107,6 +112,7 @@ func failure(err error) outcome {
 
 // run returns when the command's tree is dead. It kills the tree when ctx is done.
 func (s *slot) run(ctx context.Context, command sandbox.Command) (outcome, error) {
+	command.Env = s.env
 	if err := s.sandbox.Start(command); err != nil {
 		return outcome{}, err
 	}

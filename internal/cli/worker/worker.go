@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/egressbox/egressbox/internal/egress/intercept"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
@@ -22,6 +24,8 @@ type Worker struct {
 	python  []string
 	codeDir string
 	notify  func(string)
+	// ownPythonPath is set if the operator has chosen that variable.
+	ownPythonPath bool
 }
 
 // New returns a worker for cfg, whose command, if it has one, is the Python interpreter.
@@ -29,6 +33,9 @@ type Worker struct {
 func New(cfg *policy.Config, notify func(string)) (*Worker, error) {
 	if cfg.OverlaySave != "" {
 		return nil, errors.New("--overlay-save needs a new directory for each run, and a worker has many; keep files with --scratch instead")
+	}
+	if cfg.Audit == policy.AuditStdout {
+		return nil, errors.New("--audit - would mix the log with a worker's replies; name a file, or /dev/stderr")
 	}
 	if err := checkRereadable(cfg); err != nil {
 		return nil, err
@@ -38,7 +45,11 @@ func New(cfg *policy.Config, notify func(string)) (*Worker, error) {
 		return nil, err
 	}
 	w := &Worker{cfg: *cfg, python: python, codeDir: codeDir(cfg), notify: notify}
-	w.cfg.Command = python
+	w.cfg.Command, w.cfg.NoEntrypoint = python, true
+	w.ownPythonPath = slices.ContainsFunc(cfg.Env, func(setting string) bool {
+		name, _, _ := strings.Cut(setting, "=")
+		return name == "PYTHONPATH"
+	})
 	// The code's file is not in the working directory, yet should import from it. A later entry wins.
 	w.cfg.Env = append([]string{"PYTHONPATH=."}, cfg.Env...)
 	return w, nil

@@ -131,6 +131,9 @@ func (c *Client) Replace(spans []policy.Span, entries []firewall.Entry) error {
 // SkipHold replaces the destinations whose SYNs are not held, in either namespace.
 func (c *Client) SkipHold(destinations []netip.AddrPort) error { return c.do(skipHold{destinations}) }
 
+// HoldAll is [firewall.Firewall.HoldAll].
+func (c *Client) HoldAll() error { return c.do(holdAll{}) }
+
 // Flow returns a socket that is bound to dst and connected to client, for a datagram that came
 // to one of Sockets.Relay.
 func (c *Client) Flow(dst, client netip.AddrPort) (*net.UDPConn, error) {

@@ -23,12 +23,14 @@ import (
 
 // The layout of inet_diag_msg and the inet_diag_sockid in it, from linux/inet_diag.h.
 const (
-	diagMessageSize = 72
-	diagIDOffset    = 4
-	diagIDSize      = 48
-	diagPortOffset  = 6  // the remote port
-	diagAddrOffset  = 24 // the remote address
-	diagQueueOffset = 60 // bytes that are not yet acknowledged, a FIN included
+	diagMessageSize     = 72
+	diagIDOffset        = 4
+	diagIDSize          = 48
+	diagLocalPortOffset = 4
+	diagLocalAddrOffset = 8
+	diagPortOffset      = 6  // the remote port
+	diagAddrOffset      = 24 // the remote address
+	diagQueueOffset     = 60 // bytes that are not yet acknowledged, a FIN included
 )
 
 // Sets of TCP states.
@@ -41,7 +43,7 @@ const (
 // drainPoll is the pause between looks at the queues: the kernel has no event for their end.
 const drainPoll = 5 * time.Millisecond
 
-// Connections is a view of the sandbox's TCP connections to the outside. It outlives the host process.
+// Connections is a view of the sandbox's TCP sockets. It outlives the host process.
 // Like a Stack, it sees only the kernel's sockets.
 type Connections struct{ *os.File }
 
@@ -55,10 +57,10 @@ func openConnections() (*os.File, error) {
 }
 
 type connection struct {
-	family byte
-	id     []byte
-	remote netip.AddrPort
-	queued uint32
+	family        byte
+	id            []byte
+	local, remote netip.AddrPort
+	queued        uint32
 }
 
 func (c Connections) send(kind, flags uint16, family byte, states uint32, id []byte) error {
@@ -70,7 +72,12 @@ func (c Connections) send(kind, flags uint16, family byte, states uint32, id []b
 	return err
 }
 
-func (c Connections) list(states uint32) (all []connection) {
+// list returns the connections to the outside.
+func (c Connections) list(states uint32) []connection {
+	return c.find(states, func(conn connection) bool { return isOutside(conn.remote.Addr()) })
+}
+
+func (c Connections) find(states uint32, wanted func(connection) bool) (all []connection) {
 	buf := make([]byte, 8<<10) // the most that the kernel sends to a reader that offers no more
 	for _, family := range [...]byte{unix.AF_INET, unix.AF_INET6} {
 		for done := c.send(unix.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, family, states, make([]byte, diagIDSize)) != nil; !done; {
@@ -80,7 +87,7 @@ func (c Connections) list(states uint32) (all []connection) {
 			for _, m := range messages {
 				if m.Header.Type != unix.SOCK_DIAG_BY_FAMILY || len(m.Data) < diagMessageSize {
 					done = true // the dump's end, or an error
-				} else if conn := parseConnection(m.Data); isOutside(conn.remote.Addr()) {
+				} else if conn := parseConnection(m.Data); wanted(conn) {
 					all = append(all, conn)
 				}
 			}
@@ -90,13 +97,16 @@ func (c Connections) list(states uint32) (all []connection) {
 }
 
 func parseConnection(m []byte) connection {
-	addr := netip.AddrFrom16([16]byte(m[diagAddrOffset:])).Unmap()
-	if m[0] == unix.AF_INET {
-		addr = netip.AddrFrom4([4]byte(m[diagAddrOffset:]))
+	at := func(addrOffset, portOffset int) netip.AddrPort {
+		addr := netip.AddrFrom16([16]byte(m[addrOffset:])).Unmap()
+		if m[0] == unix.AF_INET {
+			addr = netip.AddrFrom4([4]byte(m[addrOffset:]))
+		}
+		return netip.AddrPortFrom(addr, binary.BigEndian.Uint16(m[portOffset:]))
 	}
 	return connection{
 		family: m[0], id: slices.Clone(m[diagIDOffset:][:diagIDSize]),
-		remote: netip.AddrPortFrom(addr, binary.BigEndian.Uint16(m[diagPortOffset:])),
+		local: at(diagLocalAddrOffset, diagLocalPortOffset), remote: at(diagAddrOffset, diagPortOffset),
 		queued: binary.NativeEndian.Uint32(m[diagQueueOffset:]),
 	}
 }

@@ -14,8 +14,8 @@ import (
 
 func init() {
 	initrpc.Register(
-		built{}, done{}, opened{}, tapFiles{},
-		admit{}, replace{}, skipHold{}, openFlow{}, logAdmitted{}, raiseUplink{},
+		built{}, done{}, opened{}, tapFiles{}, unansweredFiles{},
+		admit{}, replace{}, skipHold{}, holdAll{}, openFlow{}, logAdmitted{}, raiseUplink{},
 		listenInside{}, tapInside{}, holdInside{}, openFlowInside{}, openSocketInside{}, logUnanswered{},
 	)
 }
@@ -40,6 +40,8 @@ type (
 	// tapFiles has the files of a Tap. IPv6 is nil if the kernel has none.
 	tapFiles struct{ Held, IPv4, IPv6 *os.File }
 
+	unansweredFiles struct{ Log, Connections *os.File }
+
 	opened struct{ File *os.File }
 	done   struct{}
 )
@@ -52,6 +54,7 @@ type (
 		Entries []firewall.Entry
 	}
 	skipHold    struct{ Destinations []netip.AddrPort }
+	holdAll     struct{}
 	openFlow    struct{ Dst, Client netip.AddrPort } // opened
 	logAdmitted struct{}                             // opened
 	raiseUplink struct{ Addrs []netip.Addr }
@@ -67,5 +70,5 @@ type (
 	holdInside       struct{ Ports []netip.AddrPort }
 	openFlowInside   struct{ Dst, Client netip.AddrPort } // opened
 	openSocketInside struct{ To netip.Addr }              // opened: an unconnected TCP socket of To's family
-	logUnanswered    struct{}                             // opened
+	logUnanswered    struct{}                             // unansweredFiles
 )

@@ -75,6 +75,8 @@ func (s *server) handle(request any) (reply any, err error) {
 		return done{}, s.replace(r.Spans, r.Entries)
 	case skipHold:
 		return done{}, s.skipHold(r.Destinations)
+	case holdAll:
+		return done{}, s.firewall.HoldAll()
 	case openFlow:
 		return s.openInGateway(socket{proto: policy.UDP, local: r.Dst, remote: r.Client, transparent: true}.open)
 	case logAdmitted:
@@ -94,10 +96,7 @@ func (s *server) handle(request any) (reply any, err error) {
 	case openSocketInside:
 		return asOpened(newSocket(policy.TCP, r.To))
 	case logUnanswered:
-		if err := firewall.LogUnanswered(); err != nil {
-			return opened{}, err
-		}
-		return asOpened(firewall.OpenLog(firewall.Refused))
+		return watchLoopback()
 	}
 	initrpc.CloseFiles(request)
 	return done{}, fmt.Errorf("the gateway takes no message %T", request)
@@ -139,4 +138,16 @@ func (s *server) tapInside() (tap tapFiles, err error) {
 		}
 	}
 	return s.openTap()
+}
+
+// watchLoopback returns files that the caller must close, after an error too.
+func watchLoopback() (files unansweredFiles, err error) {
+	if err = firewall.LogUnanswered(); err != nil {
+		return files, err
+	}
+	if files.Log, err = firewall.OpenLog(firewall.Refused); err != nil {
+		return files, err
+	}
+	files.Connections, err = openConnections()
+	return files, err
 }

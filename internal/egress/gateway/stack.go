@@ -51,8 +51,11 @@ func (s Stack) Flow(dst, client netip.AddrPort) (*net.UDPConn, error) {
 }
 
 // LogUnanswered returns a file for firewall.ReadLog that has the attempts to reach a port
-// inside the sandbox on which nothing listens.
-func (s Stack) LogUnanswered() (*os.File, error) { return s.client.open(logUnanswered{}) }
+// inside the sandbox on which nothing listens, and a view of the sockets there. The caller closes both.
+func (s Stack) LogUnanswered() (*os.File, Connections, error) {
+	files, err := call[unansweredFiles](s.client, logUnanswered{})
+	return files.Log, Connections{files.Connections}, err
+}
 
 // InsideAddrs returns the addresses at which Stack.Dial looks for a server, in order.
 func InsideAddrs() []netip.Addr {

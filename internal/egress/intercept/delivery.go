@@ -48,14 +48,14 @@ func (d *delivery) follow(w http.ResponseWriter, r *http.Request) (_ *http.Reque
 		d.awaitAbandonment(ctx, r)
 		cancel()
 	})
-	return r.WithContext(httptrace.WithClientTrace(ctx, d.trace(r))), func() {
+	return r.WithContext(httptrace.WithClientTrace(ctx, d.trace(ctx, r))), func() {
 		disarm()
 		cancel()
 		watchers.Wait()
 	}
 }
 
-func (d *delivery) trace(r *http.Request) *httptrace.ClientTrace {
+func (d *delivery) trace(ctx context.Context, r *http.Request) *httptrace.ClientTrace {
 	return &httptrace.ClientTrace{
 		GotConn: func(info httptrace.GotConnInfo) {
 			far, _ := info.Conn.(*farConn)
@@ -67,6 +67,9 @@ func (d *delivery) trace(r *http.Request) *httptrace.ClientTrace {
 			case far != nil && r.ContentLength <= 0:
 				// The empty line that ends such a request is still in net/http's buffer.
 				far.afterWrite.Store(new(d.markWritten))
+			case far == nil && r.ContentLength != 0:
+				context.AfterFunc(ctx, d.Linger())
+				d.markWritten()
 			default:
 				d.markWritten()
 			}

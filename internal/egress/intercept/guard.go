@@ -42,6 +42,7 @@ func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
 	}))
 	req.Header = req.Header.Clone()
 	masked = g.secrets.insert(req.Header)
+	req.URL = g.secrets.insertInURL(req.URL)
 	// An echo must come back plain to be recognised. A server is free to
 	// ignore each of these headers, so a client has to cope without them.
 	for _, name := range []string{"Request-Range", "Sec-WebSocket-Extensions", "Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {
@@ -57,6 +58,7 @@ func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	g.secrets.restoreLinks(res.Header)
 	body, encoding := res.Body, strings.ToLower(strings.Join(res.Header.Values("Content-Encoding"), ","))
 	isPlain := (encoding == "" || encoding == "identity") && !hasGRPCFrames(res.Header)
 	switch {

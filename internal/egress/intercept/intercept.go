@@ -3,6 +3,8 @@
 // out, and masks secrets on the way back.
 //
 //	ca.go, trust.go   the run's certificate authority, and who trusts whom
+//	image.go          the same trust in an image
+//	java.go           the same trust for Java; keystore.go, in its format
 //	serve.go          one flow: a net/http server joined to a net/http client
 //	client.go         the command's end of it, and the memory that it may cost
 //	http1.go          where that end's requests stop, in HTTP/1; http2.go, in HTTP/2
@@ -11,9 +13,11 @@
 //	forward.go        one request: its way to the far side, its audit event, our own answers
 //	body.go           its body and trailers; writer.go, its response
 //	delivery.go       what becomes of it when its client leaves; ledger.go, when all have left
-//	secret.go         where secrets come from, and the swap
+//	secret.go         where secrets come from, and the swap in headers; url.go, in a URL
+//	placeholder.go    what the command holds in a secret's place
 //	guard.go          a request that carries a secret, and its response
 //	mask.go           what the command may see of a stream; frames.go and grpc.go, of messages
+//	escaped.go        a secret in an echoed URL, however that was escaped
 //	ranges.go         byte ranges; partial.go, a masked answer to them
 package intercept
 
@@ -42,6 +46,9 @@ type Interceptor struct {
 	recorder *audit.Recorder
 	ca       *authority
 	trust    *trust
+	java     javaTrust
+	// variables are those of --env.
+	variables []string
 
 	secrets      map[string]*secrets // by host
 	placeholders map[string]string   // by variable
@@ -50,14 +57,14 @@ type Interceptor struct {
 }
 
 // New reads the secrets and makes the certificate authority. It returns nil if
-// the run has no HTTP rule and no secret.
-func New(cfg *policy.Config, j *judge.Judge, recorder *audit.Recorder) (*Interceptor, error) {
+// the run has no HTTP rule and no secret. known has, by name, the secrets that need no reading.
+func New(cfg *policy.Config, known map[string]string, j *judge.Judge, recorder *audit.Recorder) (*Interceptor, error) {
 	hosts := j.Policy().HostsWithHTTPRules()
 	if len(hosts) == 0 && len(cfg.Secret) == 0 {
 		return nil, nil
 	}
-	i := &Interceptor{judge: j, recorder: recorder, flows: make(slots, maxFlows), requests: make(slots, maxRequests), turns: make(slots, maxTurns)}
-	err := i.loadSecrets(cfg)
+	i := &Interceptor{judge: j, recorder: recorder, variables: cfg.Env, flows: make(slots, maxFlows), requests: make(slots, maxRequests), turns: make(slots, maxTurns)}
+	err := i.loadSecrets(cfg, known)
 	if err != nil {
 		return nil, err
 	}
@@ -70,6 +77,9 @@ func New(cfg *policy.Config, j *judge.Judge, recorder *audit.Recorder) (*Interce
 	if i.trust, err = loadTrust(); err != nil {
 		return nil, err
 	}
+	if i.java, err = loadJavaTrust(cfg, i.trust, i.ca.cert.Raw); err != nil {
+		return nil, err
+	}
 	return i, nil
 }
 
@@ -80,10 +90,23 @@ func (i *Interceptor) Inside() (files map[string][]byte, env []string) {
 		return nil, nil
 	}
 	files, env = i.trust.inside(i.ca.pem)
+	maps.Copy(files, i.java.files)
+	return files, slices.Concat(env, i.java.env, i.placeholderVariables())
+}
+
+func (i *Interceptor) placeholderVariables() (env []string) {
 	for _, name := range slices.Sorted(maps.Keys(i.placeholders)) {
 		env = append(env, name+"="+i.placeholders[name])
 	}
-	return files, env
+	return env
+}
+
+// Authority returns the run's certificate as PEM. It may be called on nil.
+func (i *Interceptor) Authority() []byte {
+	if i == nil {
+		return nil
+	}
+	return i.ca.pem
 }
 
 // HasSecret reports whether a secret is meant for host.

@@ -44,7 +44,7 @@ func compile(rules ...string) *policy.Policy {
 }
 
 func build(cfg *policy.Config, observe func(audit.Event), rules ...string) (*Interceptor, error) {
-	return New(cfg, judge.New(compile(rules...), noFirewall{}), must(audit.New(audit.Options{Observe: observe})))
+	return New(cfg, nil, judge.New(compile(rules...), noFirewall{}), must(audit.New(audit.Options{Observe: observe})))
 }
 
 func write(path, text string) string {

@@ -20,8 +20,36 @@ const (
 	minEncoded = 6
 )
 
-// forms are the byte strings that the command must not see.
-type forms [][]byte
+// A form is one way in which a secret may come back.
+type form interface {
+	// find returns the place of its first occurrence in p. The start is -1 if there is none.
+	find(p []byte) (start, end int)
+	// unsure returns the length of the longest end of p that more bytes could make into it.
+	unsure(p []byte) int
+	longest() int
+}
+
+// A literal is a form with one spelling.
+type literal []byte
+
+func (l literal) find(p []byte) (start, end int) {
+	start = bytes.Index(p, l)
+	return start, start + len(l)
+}
+
+func (l literal) unsure(p []byte) int {
+	for n := min(len(l)-1, len(p)); n > 0; n-- {
+		if p[len(p)-n] == l[0] && bytes.HasPrefix(l, p[len(p)-n:]) {
+			return n
+		}
+	}
+	return 0
+}
+
+func (l literal) longest() int { return len(l) }
+
+// forms are what the command must not see.
+type forms []form
 
 // with adds a value, as it is and as servers commonly encode what they echo.
 func (f forms) with(value string) forms {
@@ -32,6 +60,30 @@ func (f forms) with(value string) forms {
 		strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value),
 		url.QueryEscape(value), url.PathEscape(value), html.EscapeString(value),
 	}
+	for _, spelling := range append(spellings, inBase64(value)...) {
+		if !slices.ContainsFunc(f, func(known form) bool { l, _ := known.(literal); return string(l) == spelling }) {
+			f = append(f, literal(spelling))
+		}
+	}
+	return f
+}
+
+// withURL adds the forms of a value that is sent in a URL. Servers echo a URL far more
+// often than a header, and put one inside another, as in a redirect to a login page.
+func (f forms) withURL(value *escaped) forms {
+	f = append(f, value)
+	for _, sent := range slices.Compact([]string{value.text, escapePath(value.text), escapeQuery(value.text)}) {
+		f = f.with(sent)
+		for _, spelling := range inBase64(sent) {
+			if strings.ContainsAny(spelling, "+/") {
+				f = append(f, newEscaped(spelling))
+			}
+		}
+	}
+	return f
+}
+
+func inBase64(value string) (spellings []string) {
 	for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
 		// The value may start at any of three offsets in a group of bytes. Keep
 		// the characters that depend on the value alone.
@@ -42,12 +94,7 @@ func (f forms) with(value string) forms {
 			}
 		}
 	}
-	for _, spelling := range spellings {
-		if !slices.ContainsFunc(f, func(form []byte) bool { return string(form) == spelling }) {
-			f = append(f, []byte(spelling))
-		}
-	}
-	return f
+	return spellings
 }
 
 // mask overwrites in dst each form that occurs in src, which is as long. They
@@ -55,14 +102,14 @@ func (f forms) with(value string) forms {
 func (f forms) mask(dst, src []byte) {
 	for _, form := range f {
 		for at := 0; ; at++ {
-			next := bytes.Index(src[at:], form)
-			if next < 0 {
+			start, end := form.find(src[at:])
+			if start < 0 {
 				break
 			}
-			at += next
-			for n := range form {
+			for n := start; n < end; n++ {
 				dst[at+n] = maskByte
 			}
+			at += start
 		}
 	}
 }
@@ -80,8 +127,9 @@ func (f forms) maskHeader(h http.Header) {
 		}
 		// A name has had its case changed by now.
 		lower := []byte(strings.ToLower(name))
-		if slices.ContainsFunc(f, func(form []byte) bool {
-			return len(form) >= minEncoded && len(form) <= len(lower) && bytes.Contains(lower, bytes.ToLower(form))
+		if slices.ContainsFunc(f, func(form form) bool {
+			l, _ := form.(literal)
+			return len(l) >= minEncoded && len(l) <= len(lower) && bytes.Contains(lower, bytes.ToLower(l))
 		}) {
 			delete(h, name)
 		}
@@ -90,7 +138,7 @@ func (f forms) maskHeader(h http.Header) {
 
 func (f forms) longest() (length int) {
 	for _, form := range f {
-		length = max(length, len(form))
+		length = max(length, form.longest())
 	}
 	return length
 }
@@ -98,11 +146,7 @@ func (f forms) longest() (length int) {
 // unsure returns the length of the longest end of p that more bytes could make into a form.
 func (f forms) unsure(p []byte) (longest int) {
 	for _, form := range f {
-		for n := min(len(form)-1, len(p)); n > longest; n-- {
-			if p[len(p)-n] == form[0] && bytes.HasPrefix(form, p[len(p)-n:]) {
-				longest = n
-			}
-		}
+		longest = max(longest, form.unsure(p))
 	}
 	return longest
 }

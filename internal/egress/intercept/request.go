@@ -53,7 +53,7 @@ func (s *session) warnOfChanges(r *http.Request) {
 	if r.Header["Range"] != nil && wantedRanges(r) == nil {
 		warn("range", "is sent without its Range header: on a host with a secret, only well-formed byte ranges of a download can pass")
 	}
-	if s.secrets.swap.Replace(r.RequestURI) != r.RequestURI {
-		warn("placeholder", "has a secret's placeholder in its URL, where it stays as it is; send the secret in a header")
+	for _, left := range s.secrets.leftInURL(judge.RawPath(r), r.URL.RawQuery) {
+		warn("placeholder "+left.name+" "+left.part, left.String())
 	}
 }

@@ -1,7 +1,7 @@
 package intercept
 
 import (
-	"crypto/rand"
+	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -27,11 +27,33 @@ type secrets struct {
 	swap  *strings.Replacer // placeholders to values
 	pairs []string          // what swap was made from
 	forms forms             // how the values may come back
+	each  []secret
 }
 
-func (i *Interceptor) loadSecrets(cfg *policy.Config) error {
+// A secret is one --secret, with its value.
+type secret struct {
+	policy.Secret
+	placeholder, value string
+	inURL              *escaped // nil unless the value may go in a URL
+}
+
+func (s *secrets) add(flag policy.Secret, placeholder, value string) {
+	added := secret{Secret: flag, placeholder: placeholder, value: value}
+	s.pairs = append(s.pairs, placeholder, value)
+	s.swap, s.forms = strings.NewReplacer(s.pairs...), s.forms.with(value)
+	if flag.Query != "" || flag.Path != "" {
+		added.inURL = newEscaped(value)
+		s.forms = s.forms.withURL(added.inURL)
+	}
+	s.each = append(s.each, added)
+}
+
+func (i *Interceptor) loadSecrets(cfg *policy.Config, known map[string]string) error {
 	i.secrets, i.placeholders = map[string]*secrets{}, map[string]string{}
 	values := map[policy.Secret]string{} // by source, since a pipe can be read only once
+	for name, value := range known {
+		values[policy.Secret{Name: name}] = value
+	}
 	for _, secret := range cfg.Secret {
 		host := string(secret.Host)
 		if d := i.judge.Policy().RuleOnHost(policy.Dest{Name: secret.Host}); !d.Allow {
@@ -51,14 +73,15 @@ func (i *Interceptor) loadSecrets(cfg *policy.Config) error {
 			values[source] = value
 		}
 		if i.placeholders[secret.Name] == "" {
-			i.placeholders[secret.Name] = "egressbox-secret-" + rand.Text()
+			i.placeholders[secret.Name] = newPlaceholder(value)
+			if known[secret.Name] != "" { // an agent asks its user about each key that it has not seen
+				i.placeholders[secret.Name] = placeholderFor(value, fmt.Sprintf("%X", sha256.Sum256([]byte(secret.Name)))[:26])
+			}
 		}
 		if i.secrets[host] == nil {
 			i.secrets[host] = &secrets{}
 		}
-		s := i.secrets[host]
-		s.pairs = append(s.pairs, i.placeholders[secret.Name], value)
-		s.swap, s.forms = strings.NewReplacer(s.pairs...), s.forms.with(value)
+		i.secrets[host].add(secret, i.placeholders[secret.Name], value)
 	}
 	return nil
 }
@@ -104,7 +127,7 @@ func readSecret(secret policy.Secret, cfg *policy.Config) (string, error) {
 // readFile follows no link that a command could have made (promise 11: only the operator grants): it would
 // choose which of the caller's files is sent to the host.
 func readFile(name string, cfg *policy.Config) ([]byte, error) {
-	granted, err := grants.New(&policy.Config{RW: cfg.RW, Scratch: cfg.Scratch}, false)
+	granted, err := grants.New(&policy.Config{RW: cfg.RW, Scratch: cfg.Scratch, Home: cfg.Home}, false)
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +165,7 @@ func (s *secrets) insert(h http.Header) forms {
 				token = base64.StdEncoding.EncodeToString([]byte(swapped))
 				values[n] = scheme + " " + token
 				// The usual forms leave the characters at a value's edges, which hold a few of its bits.
-				masked = append(slices.Clip(masked), []byte(strings.TrimRight(token, "=")))
+				masked = append(slices.Clip(masked), literal(strings.TrimRight(token, "=")))
 			}
 		}
 	}

@@ -69,6 +69,7 @@ func newRig(t *testing.T, secret bool, rules ...string) *rig {
 				r.open.Add(1)
 				defer r.open.Add(-1)
 				_ = r.Serve(t.Context(), relay.Intercepted{Client: c, Host: site, Dst: dst, TLS: true, Afford: func() error { return nil }, Sent: func() { r.sent.Store(true) },
+					Linger:     func() func() { return func() {} },
 					Unanswered: func() {}, Dial: func(context.Context) (net.Conn, error) { return net.Dial("tcp", dst.String()) }})
 			})
 		}

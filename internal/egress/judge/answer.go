@@ -9,6 +9,9 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
+// ErrRefused is the error for a lookup whose refusal has been recorded.
+var ErrRefused = errors.New("the policy refuses it")
+
 // An Answer is what the host's resolver says about a name, vetted by one policy. Each address is
 // vetted as it is added, and a refused one is not kept, so no later step can hand it out.
 type Answer struct {
@@ -17,6 +20,8 @@ type Answer struct {
 	// standIn gives the client a stand-in address: for addresses on loopback, or, if there are none,
 	// for a name that the upstream proxy is to resolve.
 	standIn bool
+	late    bool        // as in Lookup
+	once    policy.Rule // what policy has beyond the judge's own
 
 	onName  policy.Ruling // on the name and each of targets
 	targets []policy.Name
@@ -33,6 +38,12 @@ func newAnswer(p *policy.Policy, dest policy.Dest) *Answer {
 	return &Answer{policy: p, dest: dest, onName: p.RuleOnHost(dest)}
 }
 
+func (l *Lookup) newAnswer(dest policy.Dest) *Answer {
+	a := newAnswer(l.policy, dest)
+	a.late, a.once = l.Late, l.once
+	return a
+}
+
 func (l *Lookup) dest(found policy.Name) policy.Dest {
 	if found == l.Name {
 		return policy.Dest{Name: l.Name}
@@ -41,7 +52,7 @@ func (l *Lookup) dest(found policy.Name) policy.Dest {
 }
 
 // Answer starts an empty answer for one of the candidates.
-func (l *Lookup) Answer(found policy.Name) *Answer { return newAnswer(l.policy, l.dest(found)) }
+func (l *Lookup) Answer(found policy.Name) *Answer { return l.newAnswer(l.dest(found)) }
 
 // ProxyAnswer returns the answer for a name that only the upstream proxy resolves.
 func (l *Lookup) ProxyAnswer() *Answer {
@@ -55,7 +66,7 @@ func (l *Lookup) ProxyAnswer() *Answer {
 func (l *Lookup) HostsFileAnswer(found policy.Name, addrs []netip.Addr, haveStandIns bool) *Answer {
 	dest := l.dest(found)
 	dest.HostsFile = true
-	a := newAnswer(l.policy, dest)
+	a := l.newAnswer(dest)
 	remote := slices.DeleteFunc(slices.Clone(addrs), netip.Addr.IsLoopback)
 	switch {
 	case len(remote) > 0:
@@ -133,7 +144,7 @@ func (a *Answer) addrs() (addrs []netip.Addr) {
 // under returns the answer as another policy vets it.
 func (a *Answer) under(p *policy.Policy) *Answer {
 	again := newAnswer(p, a.dest)
-	again.standIn = a.standIn
+	again.standIn, again.late = a.standIn, a.late
 	again.Add(a.addrs(), a.targets)
 	return again
 }
@@ -144,7 +155,7 @@ func (j *Judge) Admit(a *Answer) ([]netip.Addr, policy.Ruling, error) {
 	j.update.Lock()
 	defer j.update.Unlock()
 	ruling, _ := a.Ruling()
-	if p := j.Policy(); ruling.Allow && p != a.policy { // a reload came during the lookup
+	if p := j.Policy().With(a.once); ruling.Allow && p != a.policy { // a reload came during the lookup
 		a = a.under(p)
 		ruling, _ = a.Ruling()
 	}
@@ -167,23 +178,37 @@ func (j *Judge) remember(a *Answer) (told []netip.Addr, err error) {
 	defer j.mu.Unlock()
 	b := binding{name: a.dest.Name, alias: a.dest.Alias, hostsFile: a.dest.HostsFile}
 	told = a.addrs()
-	if a.standIn {
+	if !a.standIn {
+		for _, addr := range told {
+			if !addr.IsLoopback() { // served by a socket inside the sandbox, which the firewall never sees
+				j.bind(addr, b)
+			}
+		}
+	}
+	if a.standIn || a.late {
 		addr, ok := j.table.standIn(b.name)
 		if !ok {
-			return nil, errors.New("every stand-in address is in use")
+			return nil, errNoStandIn
 		}
-		b.behind, told = told, []netip.Addr{addr}
-	}
-	for _, addr := range told {
-		if addr.IsLoopback() {
-			continue // served by a socket inside the sandbox, which the firewall never sees
-		}
-		if h, changed := j.table.bind(addr, b.judged(a.policy, addr)); changed {
-			j.unsent[addr] = h.open
+		b.behind, b.deferred = told, a.late
+		j.bind(addr, b)
+		if a.standIn {
+			told = []netip.Addr{addr}
 		}
 	}
+	j.evict()
+	return told, nil
+}
+
+// bind and evict change the table, and note that in j.unsent. Both of the judge's locks must be held.
+func (j *Judge) bind(addr netip.Addr, b binding) {
+	if h, changed := j.table.bind(addr, b.judged(j.Policy(), addr)); changed {
+		j.unsent[addr] = h.open
+	}
+}
+
+func (j *Judge) evict() {
 	for _, addr := range j.table.evict() {
 		j.unsent[addr] = policy.Ports{}
 	}
-	return told, nil
 }

@@ -40,7 +40,7 @@ func (v Verdict) refusal() *Refusal { return &Refusal{Ruling: v.Ruling, Host: st
 // A Connection is the judge's record of one relayed flow, TCP or UDP. Make one call at a time,
 // except to Verdict, Route and Unreadable. After each reload, call Recheck.
 type Connection struct {
-	judge *Judge
+	judge view
 	means Means
 	dst   netip.AddrPort
 	proto policy.Proto
@@ -61,6 +61,15 @@ type Connection struct {
 
 // Open judges a flow before any byte of it is read. The caller must close the Connection, even if it is refused.
 func (j *Judge) Open(dst netip.AddrPort, proto policy.Proto, means Means) (*Connection, *Refusal) {
+	return j.OpenWith(policy.Rule{}, dst, proto, means)
+}
+
+// OpenWith is Open for a flow that may have been allowed once, by the rule of its Question.
+func (j *Judge) OpenWith(once policy.Rule, dst netip.AddrPort, proto policy.Proto, means Means) (*Connection, *Refusal) {
+	return view{j, once}.open(dst, proto, means)
+}
+
+func (j view) open(dst netip.AddrPort, proto policy.Proto, means Means) (*Connection, *Refusal) {
 	c := &Connection{judge: j, means: means, dst: dst, proto: proto, release: j.hold(dst.Addr())}
 	v := j.Flow(dst, proto)
 	c.first, c.latest = v, v

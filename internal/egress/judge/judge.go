@@ -10,6 +10,8 @@
 //	packet.go      why the firewall refused a packet
 //	verdict.go     whether a destination is allowed, with no name presented or with one
 //	connection.go  how closely a flow is read, and each name on it; recheck.go, again after a reload
+//	question.go    under --ask, what waits for the owner in place of being refused
+//	neighbours.go  names that share an address with a host that has HTTP rules
 //	route.go       where the relay connects for it
 //	request.go     each request on an intercepted flow
 //
@@ -39,22 +41,24 @@ type Firewall interface {
 type Judge struct {
 	firewall Firewall
 	policy   atomic.Pointer[policy.Policy]
+	asking   bool
 
 	// update is held from a change to the table until the firewall has it, so nobody answers early.
 	// It guards unsent, and is taken before mu.
 	update sync.Mutex
 	unsent map[netip.Addr]policy.Ports
 
-	// mu guards table. It is never held while the firewall is called, so flows do not wait for that.
-	mu    sync.Mutex
-	table table
+	// mu guards table and unused. It is never held while the firewall is called, so flows do not wait for that.
+	mu     sync.Mutex
+	table  table
+	unused map[policy.Name]bool // see TakeUnused
 
 	services serviceLabels
 }
 
 // New returns a judge for a firewall that starts with p's spans and no entries. It does not call the firewall.
 func New(p *policy.Policy, fw Firewall) *Judge {
-	j := &Judge{firewall: fw, unsent: make(map[netip.Addr]policy.Ports), table: newTable()}
+	j := &Judge{firewall: fw, unsent: make(map[netip.Addr]policy.Ports), table: newTable(), unused: map[policy.Name]bool{}}
 	j.policy.Store(p)
 	return j
 }

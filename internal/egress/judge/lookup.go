@@ -36,13 +36,22 @@ type Lookup struct {
 	Candidates []policy.Name
 	// Ruling is that on Name itself. Where it refuses, a completion from the search list may still be a candidate.
 	Ruling policy.Ruling
+	// Deferrable says that a stand-in from Defer takes the place of a refusal by Ruling.
+	Deferrable bool
+	// Late says that no client has asked: the addresses are to go behind a stand-in, whatever their family.
+	Late bool
 
 	policy *policy.Policy
+	once   policy.Rule
 }
 
 // Lookup judges a question (promise 1: default deny). searchOrder returns the names that the host would try for a name.
 func (j *Judge) Lookup(name policy.Name, qtype uint16, searchOrder func(policy.Name) []policy.Name) Lookup {
-	l := Lookup{Name: name, policy: j.Policy()}
+	return view{Judge: j}.lookup(name, qtype, searchOrder)
+}
+
+func (j view) lookup(name policy.Name, qtype uint16, searchOrder func(policy.Name) []policy.Name) Lookup {
+	l := Lookup{Name: name, policy: j.Policy(), once: j.once}
 	l.Ruling = l.policy.RuleOnHost(policy.Dest{Name: name})
 	switch {
 	case name == policy.Localhost || name == sandboxHostname || isUnder(name, "localhost") && !l.Ruling.Exact:
@@ -55,7 +64,9 @@ func (j *Judge) Lookup(name policy.Name, qtype uint16, searchOrder func(policy.N
 	if qtype == dns.TypeSRV {
 		l.splitService()
 	}
-	l.chooseCandidates(searchOrder(l.Name))
+	completions := searchOrder(l.Name)
+	l.chooseCandidates(completions)
+	l.Deferrable = j.asking && l.mayDefer(qtype, completions)
 	switch {
 	case len(l.Candidates) == 0:
 		l.Action = Refuse

@@ -43,6 +43,9 @@ func (j *Judge) Unanswered(packet firewall.Packet) (v Verdict, refused bool) {
 	if flow.Allow || !packet.To.Addr().IsLoopback() {
 		return Verdict{}, false
 	}
+	if flow.Denied() {
+		return flow, true
+	}
 	v = refuse(flow.Name, "nothing listens there in the sandbox, whose loopback is its own")
 	v.Fix, v.Wanted = flow.Fix, flow.Wanted
 	return v, true

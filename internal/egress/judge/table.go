@@ -22,6 +22,8 @@ type binding struct {
 	name, alias policy.Name
 	hostsFile   bool
 	behind      []netip.Addr // for a stand-in: the real addresses, or none if the proxy resolves the name
+	deferred    bool         // a stand-in from Defer, whose name is resolved for each flow
+	unresolved  bool         // that has yet to be done, so the stand-in leads nowhere
 
 	rule  policy.Rule // the rule that let the name be looked up
 	exact bool        // that rule spells the name out

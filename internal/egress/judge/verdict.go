@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -26,21 +27,37 @@ type flow struct {
 	port     uint16
 	proto    policy.Proto
 	bindings []binding
+	// neighbours is set for a stand-in: the names of each real address behind it.
+	neighbours map[netip.Addr][]binding
 }
 
-func (j *Judge) flow(dst netip.AddrPort, proto policy.Proto) flow {
+func (j view) flow(dst netip.AddrPort, proto policy.Proto) flow {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	f := flow{policy: j.Policy(), addr: dst.Addr().Unmap(), port: dst.Port(), proto: proto}
 	if h := j.table.hosts[f.addr]; h != nil {
 		f.bindings = h.bindings
 		j.table.touch(h, h.open.Contains(proto, f.port))
+		delete(j.unused, h.bindings[0].name)
+		if isStandIn(f.addr) {
+			f.neighbours = j.table.neighboursOf(h.bindings[0])
+		}
+	}
+	if j.once != (policy.Rule{}) { // the table has the ports that are open without it
+		f.bindings = slices.Clone(f.bindings)
+		for i, b := range f.bindings {
+			f.bindings[i] = b.judged(f.policy, f.addr)
+		}
 	}
 	return f
 }
 
 // Flow judges a flow before its first byte.
 func (j *Judge) Flow(dst netip.AddrPort, proto policy.Proto) Verdict {
+	return view{Judge: j}.Flow(dst, proto)
+}
+
+func (j view) Flow(dst netip.AddrPort, proto policy.Proto) Verdict {
 	f := j.flow(dst, proto)
 	return f.withTwin(f.unnamed())
 }
@@ -48,6 +65,10 @@ func (j *Judge) Flow(dst netip.AddrPort, proto policy.Proto) Verdict {
 // Named judges a TCP flow by the TLS server name or the Host, without its port, that the client presented.
 // It is the complete decision: it allows nothing that Flow refuses.
 func (j *Judge) Named(dst netip.AddrPort, presented string) Verdict {
+	return view{Judge: j}.Named(dst, presented)
+}
+
+func (j view) Named(dst netip.AddrPort, presented string) Verdict {
 	f := j.flow(dst, policy.TCP)
 	v, _ := f.named(presented)
 	return f.withTwin(v)
@@ -56,7 +77,7 @@ func (j *Judge) Named(dst netip.AddrPort, presented string) Verdict {
 // byHTTPRules judges a request on a flow to dst, as Named does and then by the HTTP rules.
 // Of req it reads TLS, Method and Path.
 func (j *Judge) byHTTPRules(dst netip.AddrPort, presented string, req policy.Request) policy.Ruling {
-	f := j.flow(dst, policy.TCP)
+	f := view{Judge: j}.flow(dst, policy.TCP)
 	v, dests := f.named(presented)
 	decision := v.Ruling
 	for _, d := range dests {
@@ -88,9 +109,9 @@ func Foresee(p *policy.Policy, d policy.Dest, req *policy.Request) policy.Ruling
 func (f flow) under(b binding) (v Verdict, decided policy.Dest) {
 	for i, d := range b.dests(f.addr) {
 		d.Port, d.Proto = f.port, f.proto
-		decision := f.policy.RuleOn(d)
+		decision := f.ruleOn(d)
 		if i == 0 || decision.Allow && !v.Allow {
-			v, decided = Verdict{Ruling: decision, Name: b.name, ViaProxy: decision.Allow && !d.Addr.IsValid()}, d
+			v, decided = Verdict{Ruling: decision, Name: b.name, ViaProxy: decision.Allow && !d.Addr.IsValid() && !b.unresolved}, d
 		}
 		if d.Addr.IsValid() && serves(decision, v.Ruling) {
 			v.Dial = append(v.Dial, d.Addr)
@@ -135,7 +156,7 @@ func (f flow) unnamed() Verdict {
 		}
 	}
 	if !best.Intercept {
-		best.Ruled = ruled
+		best.Ruled = cmp.Or(ruled, f.ruledBehind(best.Dial))
 	}
 	return best
 }
@@ -181,7 +202,7 @@ func (f flow) nameless(admitted Verdict, byAddr bool) (Verdict, []policy.Dest) {
 func (f flow) stranger(name policy.Name, admitted Verdict) (Verdict, []policy.Dest) {
 	b := binding{name: name}
 	if isStandIn(f.addr) {
-		b.behind = f.bindings[0].behind
+		b.behind, b.unresolved = f.bindings[0].behind, f.bindings[0].unresolved
 	}
 	v, d := f.under(b)
 	if !v.Allow || !admitted.Intercept {

@@ -13,7 +13,7 @@ import (
 // admit has the flow judged before any byte of it is read, and records a refusal.
 func (f *flow) admit() bool {
 	f.mu.Lock()
-	judged, refusal := f.relay.opts.Judge.Open(f.dst, f.proto, f.relay.means)
+	judged, refusal := f.relay.opts.Judge.OpenWith(f.once, f.dst, f.proto, f.relay.means)
 	v := judged.Verdict()
 	f.judged, f.admitted = judged, v.Allow
 	f.name.Store(&v.Name)

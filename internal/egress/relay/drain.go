@@ -21,6 +21,8 @@ const (
 	drainNotice = 5 * time.Second
 	// drainIdle is the wait for a flow that has nothing to send, and yet no end.
 	drainIdle = 2 * time.Second
+	// drainLinger is the wait for a server to read what has reached it, and close.
+	drainLinger = 2 * time.Second
 )
 
 // Close delivers what the command has already sent, ends every flow and records its close event. It
@@ -140,6 +142,9 @@ func (f *flow) stop(delivered bool) {
 	if delivered {
 		// After a close, unlike a reset, the kernel still sends again what the network has lost.
 		for _, far := range farEnds {
+			if f.lingering.Load() > 0 && far.closeWrite() == nil {
+				far.whileSending(drainLinger, func(q sendQueue) bool { return q.acked > 0 && !q.failed })
+			}
 			far.tcp.Close()
 		}
 	}

@@ -31,8 +31,12 @@ type flow struct {
 	up, down  atomic.Int64
 	held      atomic.Int64 // this flow's share of Relay.held
 	stranded  atomic.Int64 // see noteStranded
+	lingering atomic.Int64 // see Intercepted.Linger
 	lost      atomic.Bool  // lose has been called
 	announced atomic.Bool  // the connect event is out; set under announcing
+
+	asking atomic.Bool // it waits for the owner's answer, or was refused by it
+	once   policy.Rule // what allows only this flow; set before admit
 
 	// announcing is held while the connect event is recorded. mu is not, since an observer may reload.
 	announcing sync.Mutex

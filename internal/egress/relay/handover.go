@@ -33,6 +33,9 @@ type Intercepted struct {
 	Sent func()
 	// Unanswered is called when a request has failed without a response.
 	Unanswered func()
+	// Linger is called for a request whose server writes while it reads, as in HTTP/2. If the run ends
+	// before done is called, the server is left to close first: it would drop what it had yet to read.
+	Linger func() (done func())
 }
 
 // A handover stops the pump at a name whose requests must be read.
@@ -75,6 +78,7 @@ func (s *stream) handOver(h *handover) {
 	err := s.relay.opts.Intercept.Serve(s.ctx, Intercepted{
 		Client: &replayed{Conn: s.inside.tcp, first: s.check.Refused()},
 		Host:   h.host, Dst: s.dst, TLS: h.tls, Dial: dial, Afford: s.afford, Sent: s.markSent, Unanswered: s.noteUnanswered,
+		Linger: s.linger,
 	})
 	if err != nil {
 		s.refuse(judge.Because(err.Error()))
@@ -82,6 +86,11 @@ func (s *stream) handOver(h *handover) {
 	if unused := spare.Swap(nil); unused != nil {
 		unused.tcp.Close()
 	}
+}
+
+func (f *flow) linger() (done func()) {
+	f.lingering.Add(1)
+	return func() { f.lingering.Add(-1) }
 }
 
 // noteUnanswered is noteLoss for an intercepted flow. A client that is still there gets a 502.

@@ -87,6 +87,10 @@ func (r *Relay) holdOf(key route) *hold {
 
 func (h *hold) run() {
 	f := h.flow
+	if !f.askOwner() || !f.resolve() {
+		h.fail(errRefused)
+		return
+	}
 	defer f.announceSoon()()
 	far, err := f.connectOut(true)
 	if err != nil {
@@ -163,7 +167,9 @@ func (h *hold) end() (holdState, packet.SYN) {
 func (h *hold) giveUp() {
 	switch before, _ := h.end(); before {
 	case dialing:
-		h.flow.unreachable(errNoAnswer, true)
+		if !h.flow.asking.Load() {
+			h.flow.unreachable(errNoAnswer, true)
+		}
 		fallthrough
 	case released:
 		h.flow.cut("the command stopped waiting for the connection")

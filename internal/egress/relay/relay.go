@@ -5,6 +5,7 @@
 //	hold.go    keeps a connect waiting for the far side's answer; busy.go says when not to
 //	tcp.go     accepts a flow, and publishes ports
 //	ask.go     has the flow and each name on it judged, and again after a reload
+//	owner.go   under --ask, has a flow that no rule covers wait for the owner's answer
 //	dial.go    reaches the far side, through proxy.go if there is a proxy
 //	stream.go  runs a flow's two pumps (pump.go), and ends it
 //	udp.go     does all that for datagrams, with udpflow.go
@@ -44,6 +45,7 @@ type Options struct {
 	MaxUpload int64       // 0: no budget
 	Proxy     *Proxy      // nil: connect directly
 	Intercept Interceptor // nil: none
+	Owner     Owner       // nil: nobody is asked
 	// SkipHold, if set, replaces the destinations whose SYNs the firewall lets through without a call to Hold.
 	SkipHold func([]netip.AddrPort)
 }

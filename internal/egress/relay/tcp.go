@@ -87,6 +87,10 @@ func (r *Relay) accept(l *net.TCPListener, published bool, serve func(*flow, *en
 // relayUnheld serves a connection that no hold waits for, such as one to a busy destination.
 // Its client learns of a failure by a reset.
 func (f *flow) relayUnheld(client *end) {
+	if !f.resolve() {
+		client.reset()
+		return
+	}
 	defer f.announceSoon()()
 	f.mu.Lock()
 	f.client = client

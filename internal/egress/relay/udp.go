@@ -50,7 +50,12 @@ func (r *Relay) ServeUDP(c *net.UDPConn, reply func(dst, client netip.AddrPort) 
 	listener := newDatagramSocket(c)
 	defer s.reportDrops(listener)
 	control := make([]byte, 4*unix.CmsgSpace(unix.SizeofSockaddrInet6))
-	for closing, behind := false, 0; !closing || readable(c); {
+	for closing, behind, drained := false, 0, 0; !closing || drained < maxListenerQueue && readable(c); {
+		if closing {
+			// The time is for each datagram: on a busy host the whole queue takes longer.
+			_ = c.SetDeadline(time.Now().Add(drainIdle))
+			drained++
+		}
 		var key route
 		var known bool
 		err := r.withDatagram(listener, func(fd int, buf []byte) (int, error) {
@@ -73,7 +78,6 @@ func (r *Relay) ServeUDP(c *net.UDPConn, reply func(dst, client netip.AddrPort) 
 			return
 		case expired(err):
 			closing = true
-			_ = c.SetDeadline(time.Now().Add(drainIdle))
 		}
 	}
 }

@@ -43,7 +43,7 @@ type udpFlow struct {
 
 // open judges the flow and opens its sockets.
 func (u *udpFlow) open() error {
-	if !u.admit() {
+	if !u.resolve() || !u.admit() {
 		return unix.ECONNREFUSED // as the firewall refuses
 	}
 	if err := u.clear(); err != nil {

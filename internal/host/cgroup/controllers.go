@@ -96,11 +96,11 @@ func (g *Group) NotifyOOM() (*os.File, error) {
 }
 
 // OOMKilled reports whether the kernel has killed in the group for want of memory.
-func (g *Group) OOMKilled() bool {
-	if g.v2 {
-		return g.count("memory.events", "oom_kill") > 0
+func (c cgroup) OOMKilled() bool {
+	if c.v2 {
+		return c.count("memory.events", "oom_kill") > 0
 	}
-	return g.count("memory.oom_control", "oom_kill") > 0
+	return c.count("memory.oom_control", "oom_kill") > 0
 }
 
 // chargeSlack covers the largest charge that can fail and cause a kill, a huge page.

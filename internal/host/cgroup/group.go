@@ -63,6 +63,8 @@ type Group struct {
 	parent cgroup
 	lock   *os.File
 	join   *os.File
+	// divided is set once the group holds parts, and no process of its own.
+	divided bool
 }
 
 const (
@@ -74,11 +76,6 @@ const (
 )
 
 func newGroup(parent cgroup) (*Group, error) {
-	// On v1, a thread that moves only itself is spared a lock that stalls for milliseconds.
-	joinFile := "tasks"
-	if parent.v2 {
-		joinFile = "cgroup.procs"
-	}
 	var err error
 	for range makeAttempts {
 		g := &Group{cgroup: parent.child(groupPrefix + strings.ToLower(rand.Text()[:12])), parent: parent}
@@ -86,7 +83,7 @@ func newGroup(parent cgroup) (*Group, error) {
 			return nil, err
 		}
 		if g.lock, err = lockDir(g.dir); err == nil {
-			if g.join, err = os.OpenFile(filepath.Join(g.dir, joinFile), os.O_WRONLY, 0); err == nil {
+			if g.join, err = g.openJoinFile(); err == nil {
 				return g, nil
 			}
 			_ = g.lock.Close()
@@ -94,6 +91,15 @@ func newGroup(parent cgroup) (*Group, error) {
 		_ = unix.Rmdir(g.dir)
 	}
 	return nil, err
+}
+
+func (c cgroup) openJoinFile() (*os.File, error) {
+	// On v1, a thread that moves only itself is spared a lock that stalls for milliseconds.
+	name := "tasks"
+	if c.v2 {
+		name = "cgroup.procs"
+	}
+	return os.OpenFile(filepath.Join(c.dir, name), os.O_WRONLY, 0)
 }
 
 func lockDir(dir string) (*os.File, error) {
@@ -108,10 +114,10 @@ func lockDir(dir string) (*os.File, error) {
 }
 
 func (g *Group) remove() error {
-	err := unix.Rmdir(g.dir)
+	err := removeWithParts(g.dir)
 	for deadline := time.Now().Add(removePatience); errors.Is(err, unix.EBUSY) && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
-		err = unix.Rmdir(g.dir)
+		err = removeWithParts(g.dir)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
@@ -130,7 +136,7 @@ func (c cgroup) sweep() {
 		}
 		dir := filepath.Join(c.dir, entry.Name())
 		if lock, err := lockDir(dir); err == nil {
-			_ = unix.Rmdir(dir) // one that still has dying tasks waits for a later run
+			_ = removeWithParts(dir) // one that still has dying tasks waits for a later run
 			_ = lock.Close()
 		}
 	}

@@ -66,10 +66,13 @@ func (s *Set) Group(controller string) (*Group, error) {
 }
 
 // JoinFiles returns the files to which a process with one thread writes "0" to enter the groups.
+// A group that is divided is left out: a process enters one of its parts.
 func (s *Set) JoinFiles() []*os.File {
 	var files []*os.File
 	for _, g := range s.groups {
-		files = append(files, g.join)
+		if !g.divided {
+			files = append(files, g.join)
+		}
 	}
 	return files
 }

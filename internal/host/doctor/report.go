@@ -55,34 +55,61 @@ func liveViews() (string, error) {
 	return "live bind mounts; --live is needed in a writable grant, or for a large one in /tmp", nil
 }
 
-// Report tries the probes in order, writes a line on each, and reports whether a default
-// run would work. Probes after a required one that failed depend on it, and are skipped.
+// A Finding is the outcome of one Probe.
+type Finding struct {
+	Name string `json:"name"`
+	// Verdict is ok, warning, failed, or skipped after a probe that this one depends on has failed.
+	Verdict string   `json:"verdict"`
+	Detail  string   `json:"detail"`
+	Advice  []string `json:"advice"`
+}
+
+// Examine tries the probes in order, passes on each finding, and reports whether a default run would work.
+func Examine(probes []Probe, found func(Finding)) (works bool) {
+	works = true
+	for _, p := range probes {
+		finding := Finding{Name: p.Name, Verdict: "skipped", Detail: "needs the above", Advice: []string{}}
+		if works {
+			finding.try(p)
+		}
+		works = works && finding.Verdict != failed
+		found(finding)
+	}
+	return works
+}
+
+const failed = "failed"
+
+func (f *Finding) try(p Probe) {
+	detail, err := p.Try()
+	if err == nil {
+		f.Verdict, f.Detail = "ok", detail
+		return
+	}
+	f.Verdict, f.Detail = "warning", err.Error()
+	if p.Without == "" {
+		f.Verdict = failed
+	}
+	// The error of a failed start may carry its remedy already.
+	for _, advice := range append([]string{Remedy(err)}, strings.Split(p.Without, "\n")...) {
+		if !strings.Contains(err.Error(), advice) {
+			f.Advice = append(f.Advice, advice)
+		}
+	}
+}
+
+// Report is Examine with a line written on each finding.
 func Report(w io.Writer, probes []Probe) bool {
 	line := func(verdict, name, text string) {
 		_, _ = fmt.Fprintf(w, "%-8s%-18s%s\n", verdict, name, strings.ReplaceAll(text, "\n", "; "))
 	}
-	works := true
-	for _, p := range probes {
-		if !works {
-			line("skipped", p.Name, "needs the above")
-			continue
+	return Examine(probes, func(f Finding) {
+		if f.Verdict == failed {
+			f.Verdict = "FAILED"
 		}
-		found, err := p.Try()
-		if err == nil {
-			line("ok", p.Name, found)
-			continue
+		line(f.Verdict, f.Name, f.Detail)
+		for _, advice := range f.Advice {
+			line("", "", advice)
 		}
-		verdict := "warning"
-		if p.Without == "" {
-			verdict, works = "FAILED", false
-		}
-		line(verdict, p.Name, err.Error())
-		// The error of a failed start may carry its remedy already.
-		for _, advice := range append([]string{Remedy(err)}, strings.Split(p.Without, "\n")...) {
-			if !strings.Contains(err.Error(), advice) {
-				line("", "", advice)
-			}
-		}
-	}
-	return works
+	})
 }

@@ -21,20 +21,25 @@ func (s *Set) makeScratch(name string, direct bool) (string, error) {
 	if direct && len(path.Links) > 0 {
 		return "", fmt.Errorf("%s is a symlink, which earlier code could have made; name the real directory", path.Links[0].Path)
 	}
+	return path.Real, makeOwnDir(path.Real, 0o777)
+}
+
+// makeOwnDir creates a directory if need be, and makes sure that no other user has planted it.
+func makeOwnDir(dir string, perm fs.FileMode) error {
 	// Checked again afterwards: someone may have won the race to create it.
-	if err := checkOwned(path.Real); err != nil {
-		return "", err
+	if err := checkOwned(dir); err != nil {
+		return err
 	}
-	if err := hostfs.MkdirAll(path.Real, 0o777); err != nil {
-		return "", fmt.Errorf("%w; name a directory that you can create", err)
+	if err := hostfs.MkdirAll(dir, perm); err != nil {
+		return fmt.Errorf("%w; name a directory that you can create", err)
 	}
-	if err := checkOwned(path.Real); err != nil {
-		return "", err
+	if err := checkOwned(dir); err != nil {
+		return err
 	}
-	if err := unix.Access(path.Real, unix.W_OK|unix.X_OK); err != nil {
-		return "", fmt.Errorf("%w; name a directory that you can write", err)
+	if err := unix.Access(dir, unix.W_OK|unix.X_OK); err != nil {
+		return fmt.Errorf("%w; name a directory that you can write", err)
 	}
-	return path.Real, nil
+	return nil
 }
 
 // OpenLog opens a file for appending, creating it if need be, and returns its

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/egressbox/egressbox/internal/host/hostfs"
+	"github.com/egressbox/egressbox/internal/pathspec"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -23,26 +24,36 @@ type Grant struct {
 	Mode fs.FileMode
 	// Live is set on the read-only grants that --live names.
 	Live bool
+	// spelled is Dest as the policy has it.
+	spelled string
 }
 
 // A Set is the grants of one policy.
 type Set struct {
 	ReadOnly, Writable, Overlay, Hidden []Grant
 	HiddenPatterns                      []Pattern
+	// HiddenInside are the paths of --hide that may be an image's too.
+	HiddenInside []string
 	// Notices say where a name was not read as the user may have meant it.
 	Notices []string
 	// Scratch is the scratch directory. If it exists, it is the first of Writable too.
 	Scratch string
 	// ScratchDest is where it appears inside, if it exists and was given a DEST.
 	ScratchDest string
+	// Home is the command's $HOME, inside. KeptHome is the host directory of --home.
+	Home     hostfs.Path
+	KeptHome string
+	// State is the host directory that KeepState was given.
+	State string
 
 	writable []string
+	preview  bool
 }
 
 // New resolves the paths of cfg, and creates its scratch directory. With
 // directScratch, no symlink at all may lead there.
 func New(cfg *policy.Config, directScratch bool) (*Set, error) {
-	return newSet(cfg, func(s *Set) (exists bool, err error) {
+	return newSet(cfg, false, func(s *Set) (exists bool, err error) {
 		s.Scratch, err = s.makeScratch(cfg.Scratch, directScratch)
 		return true, err
 	})
@@ -52,7 +63,7 @@ func New(cfg *policy.Config, directScratch bool) (*Set, error) {
 // than will run it. It creates nothing, and does not ask who may write the
 // scratch directory.
 func Preview(cfg *policy.Config) (*Set, error) {
-	return newSet(cfg, func(s *Set) (exists bool, err error) {
+	return newSet(cfg, true, func(s *Set) (exists bool, err error) {
 		path, err := s.ResolveToWrite(cfg.Scratch)
 		s.Scratch = path.Real
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -67,19 +78,26 @@ func Preview(cfg *policy.Config) (*Set, error) {
 }
 
 // newSet calls findScratch, which sets s.Scratch, if cfg names a scratch directory.
-func newSet(cfg *policy.Config, findScratch func(s *Set) (exists bool, err error)) (*Set, error) {
+func newSet(cfg *policy.Config, preview bool, findScratch func(s *Set) (exists bool, err error)) (*Set, error) {
 	writable, err := writableRoots(cfg)
 	if err != nil {
 		return nil, err
 	}
-	s := &Set{writable: writable}
+	s := &Set{writable: writable, preview: preview, Home: InsideHome(cfg)}
+	if cfg.Home != "" {
+		if err := s.keepHome(cfg.Home); err != nil {
+			return nil, fmt.Errorf("--home %s: %w", cfg.Home, err)
+		}
+	}
 	add := func(list *[]Grant, resolve resolver, flag, name, dest string) {
 		if err == nil {
 			var grant Grant
-			grant, err = newGrant(resolve, flag, name, dest)
+			grant, err = newGrant(resolve, flag, name, s.InHome(dest))
+			grant.spelled = dest
 			*list = append(*list, grant)
 		}
 	}
+	mayHaveImage := cfg.Image != "" || cfg.From != ""
 	var scratchExists bool
 	if cfg.Scratch != "" {
 		if scratchExists, err = findScratch(s); err != nil {
@@ -88,7 +106,7 @@ func newSet(cfg *policy.Config, findScratch func(s *Set) (exists bool, err error
 	}
 	if scratchExists {
 		add(&s.Writable, s.ResolveToWrite, "--scratch", cfg.Scratch, cfg.ScratchDest)
-		s.ScratchDest = cfg.ScratchDest
+		s.ScratchDest = s.InHome(cfg.ScratchDest)
 		if err == nil && s.Writable[0].Real != s.Scratch {
 			err = fmt.Errorf("--scratch %s: it was replaced meanwhile; try again", cfg.Scratch)
 		}
@@ -102,15 +120,33 @@ func newSet(cfg *policy.Config, findScratch func(s *Set) (exists bool, err error
 	for _, grant := range cfg.RW {
 		add(&s.Writable, s.ResolveToWrite, "--rw", grant.Path, grant.Dest)
 	}
-	for _, name := range cfg.Overlay {
-		add(&s.Overlay, s.ResolveToShow, "--overlay", name, "")
+	for _, text := range cfg.Overlay {
+		if pathspec.IsRoot(text) && mayHaveImage {
+			continue
+		}
+		name, dest := splitOverlay(text)
+		add(&s.Overlay, s.ResolveToShow, "--overlay", name, dest)
 	}
 	for _, name := range cfg.Hide {
+		if mayHaveImage && filepath.IsAbs(name) && !MayBePattern(name) {
+			s.HiddenInside = append(s.HiddenInside, name)
+			if _, missing := os.Lstat(name); missing != nil && !hostfs.Unsure(missing) {
+				continue
+			}
+		}
 		if err == nil {
 			err = s.addHidden(name)
 		}
 	}
 	return s, err
+}
+
+// splitOverlay reads PATH[:DEST], unless all of the text is a path that exists.
+func splitOverlay(text string) (name, dest string) {
+	if _, err := os.Lstat(text); err == nil {
+		return text, ""
+	}
+	return pathspec.Split(text)
 }
 
 // MayCover reports whether path, or a directory above it, is one of cfg's writable grants, under
@@ -148,7 +184,7 @@ func mayLieIn(path string, top fs.FileInfo) bool {
 // writableRoots is where cfg's writable grants lead. A wrong path is left to newGrant.
 func writableRoots(cfg *policy.Config) ([]string, error) {
 	var roots []string
-	for _, grant := range append([]policy.Grant{{Path: cfg.Scratch}}, cfg.RW...) {
+	for _, grant := range append([]policy.Grant{{Path: cfg.Scratch}, {Path: cfg.Home}}, cfg.RW...) {
 		if grant.Path != "" {
 			path, err := hostfs.Resolve(grant.Path)
 			if hostfs.Unsure(err) {

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -35,9 +34,7 @@ func (s *Set) Resolve(name string) (hostfs.Path, error) {
 // of those may not lead out to a home or a dot file.
 func (s *Set) ResolveToShow(name string) (hostfs.Path, error) {
 	return s.resolveLeaving(name, func(target string) bool {
-		homes, err := hostfs.Homes()
-		holdsHome := slices.ContainsFunc(homes, func(home string) bool { return hostfs.Within(home, target) })
-		return err == nil && !holdsHome && filepath.Dir(target) != "/home" && !strings.Contains(target, "/.")
+		return !hostfs.HoldsHome(target) && !strings.Contains(target, "/.")
 	})
 }
 

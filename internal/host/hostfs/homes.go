@@ -3,6 +3,7 @@ package hostfs
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -54,4 +55,10 @@ func Homes() ([]string, error) {
 		homes = append(homes, path.Real)
 	}
 	return homes, nil
+}
+
+// HoldsHome reports whether a resolved directory is a home or lies above one. If it cannot tell, it says yes.
+func HoldsHome(dir string) bool {
+	homes, err := Homes()
+	return err != nil || filepath.Dir(dir) == "/home" || slices.ContainsFunc(homes, func(home string) bool { return Within(home, dir) })
 }

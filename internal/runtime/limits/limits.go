@@ -24,6 +24,12 @@ type Limits struct {
 	OpenFiles int
 	// HostRoot is set when the command runs as the host's uid 0, which RLIMIT_NPROC does not bind.
 	HostRoot bool
+	// Evictor, if set, makes a memory kill end one command, and not the sandbox.
+	Evictor Evictor
+	// TreeMark names the namespace, in /proc/PID/ns, that the processes of one command share.
+	TreeMark string
+	// Nested is set if commands can mount a NestedTmpfs.
+	Nested bool
 }
 
 // A Hit is a limit that the command ran into.
@@ -45,6 +51,7 @@ type Enforcer struct {
 	// swapUncounted is set when the memory cgroup cannot see swap, so the watchdog must.
 	swapUncounted bool
 	oomEvents     *os.File // cgroup v1's notice of a memory kill
+	shares        shares
 
 	stop     chan struct{}
 	stopOnce sync.Once
@@ -139,6 +146,9 @@ func (e *Enforcer) limitMemory() (err error) {
 	if e.swapUncounted, err = e.memory.LimitMemory(e.limits.Memory); err == nil {
 		e.oomEvents, err = e.memory.NotifyOOM()
 	}
+	if err == nil && e.divided() {
+		err = e.memory.Divide()
+	}
 	return err
 }
 
@@ -166,7 +176,7 @@ func (e *Enforcer) finalHit() *Hit {
 	switch {
 	case e.fatal != nil:
 		return e.fatal
-	case e.memory != nil && e.memory.OOMKilled():
+	case e.memory != nil && !e.divided() && e.memory.OOMKilled():
 		return e.oomHit()
 	case e.cpuTime != nil:
 		if used, err := e.cpuTime.CPUUsed(); err == nil && used >= e.limits.CPUTime+cpuBackstop/2 {

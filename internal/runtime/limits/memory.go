@@ -16,6 +16,7 @@ type memoryMeter struct {
 	proc   procfs
 	stores []*os.File
 	shm    *shmMount
+	nested bool
 }
 
 // A tenant is a process that has memory.

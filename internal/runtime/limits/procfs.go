@@ -92,18 +92,27 @@ type identity struct {
 
 func (p process) dir() string { return strconv.Itoa(p.id.pid) }
 
+// PIDs lists the processes in a sandbox's procfs.
+func PIDs(proc *os.File) (pids []int, err error) {
+	names, err := procfs{proc}.list(".")
+	for _, name := range names {
+		if name[0] >= '0' && name[0] <= '9' {
+			pid, _ := strconv.Atoi(name)
+			pids = append(pids, pid)
+		}
+	}
+	return pids, err
+}
+
 // processes returns every process of the sandbox, init included.
 func (p procfs) processes() ([]process, error) {
-	names, err := p.list(".")
+	pids, err := PIDs(p.root)
 	if err != nil {
 		return nil, err
 	}
 	var all []process
-	for _, name := range names {
-		if name[0] < '0' || name[0] > '9' {
-			continue
-		}
-		if one, err := p.stat(name); err == nil {
+	for _, pid := range pids {
+		if one, err := p.stat(strconv.Itoa(pid)); err == nil {
 			all = append(all, one)
 		} else if unlessGone(err) != nil {
 			return nil, err

@@ -62,6 +62,9 @@ func (m *memoryMeter) sharedMemory(tenants []tenant) (_ *shared, err error) {
 			return nil, fmt.Errorf("measure %s: %w", store.Name(), err)
 		}
 	}
+	if m.nested {
+		s.addNestedStores(m.proc, tenants, devices)
+	}
 	for _, t := range tenants {
 		err := s.addMemfds(m.proc, t)
 		if errors.Is(err, fs.ErrPermission) {

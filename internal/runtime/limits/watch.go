@@ -45,14 +45,17 @@ func (e *Enforcer) Watch(proc *os.File, stores []*os.File) <-chan Hit {
 	if l.Memory > 0 && (e.memory == nil || e.swapUncounted) {
 		e.watchers.Go(func() { e.poll("memory", e.memoryCheck(procfs{proc}, stores), report) })
 	}
-	if e.oomEvents != nil {
+	switch {
+	case e.divided():
+		e.watchShares(report)
+	case e.oomEvents != nil:
 		e.watchers.Go(func() {
 			var counter [8]byte
 			if _, err := e.oomEvents.Read(counter[:]); err == nil {
 				report(e.oomHit())
 			}
 		})
-	} else if e.memory != nil {
+	case e.memory != nil:
 		e.watchers.Go(func() { e.poll("memory", e.oomCheck, report) })
 	}
 	return hits
@@ -105,11 +108,12 @@ func (e *Enforcer) cpuCheck(proc procfs) check {
 }
 
 func (e *Enforcer) memoryCheck(proc procfs, stores []*os.File) check {
-	meter := memoryMeter{proc: proc, stores: stores}
+	meter := memoryMeter{proc: proc, stores: stores, nested: e.limits.Nested}
 	return func() (*Hit, time.Duration, error) {
 		room, err := meter.room(e.limits.Memory)
 		if err == nil && room < 0 {
-			return e.memoryHit(), 0, nil
+			hit, err := e.evictLargest(&meter)
+			return hit, 0, err
 		}
 		seconds := float64(room) / fillRate / float64(runtime.NumCPU())
 		return nil, time.Duration(min(seconds, 1) * float64(time.Second)), err

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/limits"
 	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
 )
 
@@ -17,6 +19,9 @@ import (
 type child struct {
 	instance *instance
 	id       pid1.ID
+
+	// older holds the sandbox's PIDs at the last Mark.
+	older atomic.Pointer[[]int]
 
 	forked chan pid1.Forked
 	stops  chan struct{}
@@ -36,7 +41,13 @@ func (in *instance) Fork(streams runtime.Streams, role runtime.Role) (runtime.Ch
 	in.lastID++
 	c.id, in.children[in.lastID] = in.lastID, c
 	in.mu.Unlock()
-	if err := in.send(pid1.Fork{ID: c.id, Streams: streams, Role: role}); err != nil {
+	cgroup, err := in.limits.Enter(uint64(c.id))
+	if err != nil {
+		in.forget(c.id)
+		return nil, err
+	}
+	defer cgroup.Close()
+	if err := in.send(pid1.Fork{ID: c.id, Streams: streams, Role: role, Cgroup: cgroup}); err != nil {
 		// A part of the message may have been sent, and init would misread all that follows.
 		in.init.kill()
 		return nil, err
@@ -113,12 +124,26 @@ func (c *child) Kill() {
 	_ = c.instance.send(pid1.Kill{ID: c.id}) // likewise
 }
 
+func (c *child) Mark() error {
+	pids, err := limits.PIDs(c.instance.files.Proc)
+	c.older.Store(&pids)
+	return err
+}
+
+func (c *child) SignalNewer(signal syscall.Signal) {
+	// An error means that no process is left.
+	_, _ = c.instance.ask(func(ticket pid1.Ticket) any {
+		return pid1.Cull{Ticket: ticket, ID: c.id, Older: *c.older.Load(), Signal: signal}
+	})
+}
+
 func (c *child) Wait(stopped func()) (runtime.Status, error) {
 	for {
 		select {
 		case <-c.stops:
 			stopped()
 		case <-c.ended:
+			c.status.Evicted = cmp.Or(c.instance.limits.Leave(uint64(c.id)), c.status.Evicted)
 			return c.status, c.err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -57,6 +58,9 @@ type instance struct {
 	// children holds those that have not ended. It is nil once the sandbox has.
 	children map[pid1.ID]*child
 	lastID   pid1.ID
+	// asked holds the requests that wait for an answer.
+	asked      map[pid1.Ticket]chan pid1.Answer
+	lastTicket pid1.Ticket
 }
 
 // Check implements runtime.Runtime.
@@ -68,14 +72,18 @@ func (Runtime) Check(cfg *policy.Config) error {
 // Spawn implements runtime.Runtime.
 func (Runtime) Spawn(cfg *policy.Config, who runtime.Identity, use runtime.Use) (_ runtime.Instance, err error) {
 	in := &instance{
-		config: cfg, identity: who, children: map[pid1.ID]*child{},
+		config: cfg, identity: who, children: map[pid1.ID]*child{}, asked: map[pid1.Ticket]chan pid1.Answer{},
 		started: make(chan struct{}), dead: make(chan struct{}),
 	}
-	in.limits, err = limits.New(limits.Limits{
+	asked := limits.Limits{
 		CPUTime: cfg.CPUTime, Memory: int64(cfg.Memory), CPUs: cfg.CPUs, PIDs: cfg.PIDs, OpenFiles: cfg.OpenFiles,
-		HostRoot: who.UID == 0,
-	})
-	if err != nil {
+		HostRoot: who.UID == 0, Nested: cfg.Permits(policy.PermitNested),
+	}
+	asked.TreeMark = pid1.TreeMark(asked.Nested)
+	if use == runtime.ManyCommands {
+		asked.Evictor = in
+	}
+	if in.limits, err = limits.New(asked); err != nil {
 		return nil, err
 	}
 	var control, gateway *os.File
@@ -89,7 +97,12 @@ func (Runtime) Spawn(cfg *policy.Config, who runtime.Identity, use runtime.Use) 
 	return in, nil
 }
 
-func (in *instance) GuardsSockets() (bool, error) { return landlock.GuardsSockets() }
+func (in *instance) GuardsSockets() (bool, error) {
+	if in.config.Permits(policy.PermitNested) {
+		return false, nil // Landlock's rules for files would forbid every mount
+	}
+	return landlock.GuardsSockets()
+}
 
 func (in *instance) Gateway() (*initrpc.Conn, error) { return in.gateway, in.init.awaitSpawn() }
 
@@ -99,7 +112,13 @@ func (in *instance) Build(setup runtime.Setup) (err error) {
 	message := pid1.Setup{
 		Plan: setup.Plan, Workdir: setup.Workdir, UID: in.identity.UID, GID: in.identity.GID,
 		Cgroups: in.limits.JoinFiles(), Rlimits: in.limits.Rlimits(),
-		Filter: seccomp.Default(), // made here, while init is still starting
+	}
+	// The filter is made here, while init is still starting.
+	if in.config.FakeRoot {
+		message.UID, message.GID = 0, 0
+		message.Filter, message.DroppedModeBits = seccomp.FakeRoot(in.config.Permit...), seccomp.RefusedModeBits(in.config.Permit...)
+	} else {
+		message.Filter = seccomp.Default(in.config.Permit...)
 	}
 	if message.Profile, message.Pass, err = loadProfile(in.config.Seccomp); err != nil {
 		return err
@@ -108,7 +127,7 @@ func (in *instance) Build(setup runtime.Setup) (err error) {
 		setup.Warn(notice)
 	}
 	if in.identity.Other {
-		if message.Trees, err = openTrees(setup.Plan.Entries, in.identity); err != nil {
+		if message.Trees, err = openTrees(setup.Plan, in.identity); err != nil {
 			return err
 		}
 		defer initrpc.CloseFiles(message.Trees)
@@ -177,8 +196,8 @@ func (in *instance) OpenRoot() (top *os.File, err error) {
 	return top, err
 }
 
-func (in *instance) End() {
-	_ = in.send(pid1.End{}) // if this fails, Abort follows
+func (in *instance) End(signal syscall.Signal) {
+	_ = in.send(pid1.End{Signal: signal}) // if this fails, Abort follows
 }
 
 func (in *instance) Abort() {

@@ -51,6 +51,10 @@ func (in *instance) followCommands() error {
 			forked.Err = initrpc.NewError(err) // only that command is lost
 			received, err = forked, nil
 		}
+		if answer, ok := received.(pid1.Answer); ok && errors.Is(err, unix.EMFILE) {
+			answer.Err = initrpc.NewError(err)
+			received, err = answer, nil
+		}
 		if err != nil {
 			return err
 		}
@@ -61,6 +65,13 @@ func (in *instance) followCommands() error {
 			in.child(message.ID).noteStop()
 		case pid1.Exited:
 			in.forget(message.ID).end(message.Status, message.Err.OrNil())
+		case pid1.Answer:
+			in.deliver(message)
+		case pid1.Warning:
+			in.setup.Warn(message.Text)
+		case pid1.DiskFull:
+			in.limits.NoteDisk(in.setup.Plan.DiskSize, message.Unmeasured.OrNil())
+			in.working.Go(in.setup.Overrun)
 		case pid1.Dead:
 			return nil
 		case *initrpc.Error:

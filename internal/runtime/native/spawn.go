@@ -142,6 +142,9 @@ func whyCopy(spec initSpec) string {
 	if info, err := os.Stat(self); err == nil && info.Mode()&0o005 != 0o005 && privilege.Root() {
 		return fmt.Sprintf("egressbox is not executable by uid %d (fix: chmod 755)", spec.identity.UID)
 	}
+	if spec.config.Permits(policy.PermitNested) {
+		return "with --permit nested, a command could reach egressbox's own file"
+	}
 	if spec.use == runtime.OneCommand {
 		return ""
 	}

@@ -20,15 +20,31 @@ import (
 // openTrees opens the granted paths for an init that is another user, and so
 // cannot pass through the caller's directories. Each is opened with the caller's
 // rights, and handed over as an unattached mount.
-func openTrees(entries []plan.Entry, id runtime.Identity) (map[string]*os.File, error) {
+func openTrees(planned plan.Plan, id runtime.Identity) (map[string]*os.File, error) {
 	kinds := map[string][]plan.Kind{}
-	for _, entry := range entries {
+	layers := append([]plan.Layer{planned.Root.Upper}, planned.Root.Layers...)
+	for _, entry := range planned.Entries {
+		layers = append(layers, entry.Layers...)
 		if entry.Tree != "" && entry.Kind != plan.Device {
 			kinds[entry.Tree] = append(kinds[entry.Tree], entry.Kind)
 		}
 	}
 	mounts := map[string]*os.File{}
+	for _, layer := range layers {
+		if layer.Tree == "" || mounts[layer.Tree] != nil {
+			continue
+		}
+		mount, err := openAsOwn(layer.Tree, id)
+		if err != nil {
+			initrpc.CloseFiles(mounts)
+			return nil, err
+		}
+		mounts[layer.Tree] = mount
+	}
 	for path, uses := range kinds {
+		if mounts[path] != nil {
+			continue // it is the image too
+		}
 		mount, err := openTree(path, uses, id)
 		if err != nil {
 			initrpc.CloseFiles(mounts)
@@ -39,6 +55,36 @@ func openTrees(entries []plan.Entry, id runtime.Identity) (map[string]*os.File, 
 		}
 	}
 	return mounts, nil
+}
+
+// openAsOwn returns a mount of an image, a snapshot or the store, whose files appear as the command's own.
+func openAsOwn(path string, id runtime.Identity) (mount *os.File, err error) {
+	source, err := hostfs.Open(path, unix.O_PATH, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	err = privilege.AsRoot(func() error {
+		fd, err := rootfs.Clone(int(source.Fd()), "", 0)
+		if err != nil {
+			return err
+		}
+		mount = os.NewFile(uintptr(fd), path)
+		return mapForOverlay(fd, id)
+	})
+	if err != nil {
+		_ = mount.Close()
+		return nil, fmt.Errorf("%s cannot be idmapped for the unprivileged command (%w); run egressbox as an ordinary user, "+
+			"or keep images on a local disk or a volume, which EGRESSBOX_STORE names", path, err)
+	}
+	return mount, nil
+}
+
+func mapForOverlay(mount int, id runtime.Identity) error {
+	if !overlayTakesIdmaps() {
+		return errors.New("overlayfs takes idmapped mounts from Linux 5.19 on")
+	}
+	return idmap.Apply(mount, idmap.IDs{UID: id.UID, GID: id.GID})
 }
 
 // openTree does without the mount or its idmap where they cannot be had, as in
@@ -60,8 +106,8 @@ func openTree(path string, uses []plan.Kind, id runtime.Identity) (*os.File, err
 		if !id.Idmap {
 			return nil
 		}
-		if (slices.Contains(uses, plan.View) || slices.Contains(uses, plan.Overlay)) && !overlayTakesIdmaps() {
-			return errors.New("overlayfs takes idmapped mounts from Linux 5.19 on")
+		if slices.Contains(uses, plan.View) || slices.Contains(uses, plan.Overlay) {
+			return mapForOverlay(fd, id)
 		}
 		return idmap.Apply(fd, idmap.IDs{UID: id.UID, GID: id.GID})
 	})

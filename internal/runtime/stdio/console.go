@@ -37,6 +37,8 @@ type Console struct {
 	// typed holds the signals whose keys were passed to the command's terminal.
 	typed    map[syscall.Signal]bool
 	finished bool
+
+	display display
 }
 
 func (c *Console) screen() *os.File  { return cmp.Or(c.files[1], c.files[2], c.files[0]) }
@@ -50,7 +52,9 @@ func (c *Console) foreground() bool {
 }
 
 func (c *Console) attach(master *os.File) error {
+	c.mu.Lock() // a notice may come at any time
 	c.master = master
+	c.mu.Unlock()
 	mode, err := unix.IoctlGetTermios(c.fd(), unix.TCGETS)
 	if err != nil {
 		return err
@@ -230,6 +234,7 @@ func (c *Console) TypedSuspend() bool {
 // With job set, the rest of its process group stops too.
 func (c *Console) Suspend(job bool) {
 	if c != nil {
+		c.tellHeld() // a full-screen program has left the screen before it stops
 		defer c.Refresh()
 		c.mu.Lock()
 		defer c.mu.Unlock()

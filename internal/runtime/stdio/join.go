@@ -11,6 +11,9 @@ import (
 
 // Join is Open for any reader and writers. Those that are files are treated as Open treats them.
 func Join(stdin io.Reader, stdout, stderr io.Writer) (*Streams, error) {
+	if remote, ok := stdin.(*Remote); ok {
+		return remote.open()
+	}
 	var files [3]*os.File
 	var isFile [3]bool
 	for i, stream := range []any{stdin, stdout, stderr} {
@@ -41,7 +44,7 @@ func Join(stdin io.Reader, stdout, stderr io.Writer) (*Streams, error) {
 }
 
 func (s *Streams) joinWriter(stream int, to io.Writer) error {
-	reader, writer, err := pipe()
+	reader, writer, err := NewPipe()
 	if err != nil {
 		return err
 	}
@@ -54,13 +57,13 @@ func (s *Streams) joinWriter(stream int, to io.Writer) error {
 }
 
 func (s *Streams) joinReader(from io.Reader) error {
-	reader, blocking, err := pipe()
+	reader, blocking, err := NewPipe()
 	if err != nil {
 		return err
 	}
 	defer blocking.Close()
 	s.Ends[0] = End{Pipe, reader}
-	writer, err := interruptible(blocking)
+	writer, err := Interruptible(blocking)
 	if err != nil {
 		return err
 	}
@@ -94,8 +97,8 @@ func (s *Streams) copyInput(to *os.File, from io.Reader) (last byte) {
 	}
 }
 
-// interruptible returns a copy of our end of a pipe, on which Close ends a Read or a Write, and which holds no thread meanwhile.
-func interruptible(end *os.File) (*os.File, error) {
+// Interruptible returns a copy of our end of a pipe, on which Close ends a Read or a Write, and which holds no thread meanwhile.
+func Interruptible(end *os.File) (*os.File, error) {
 	if err := unix.SetNonblock(int(end.Fd()), true); err != nil {
 		return nil, err
 	}

@@ -29,10 +29,11 @@ type output struct {
 	// watched is to, if poll tells when its reader has left.
 	watched int
 	// stop becomes readable when the command has ended. A process that it left running may
-	// still hold the pipe, so the copy then ends with the bytes that are owed: those in the pipe.
-	stop    int
-	stopped bool
-	owed    int
+	// still hold the pipe, so the copy then ends at lastCall, with the bytes that are owed: those in the pipe.
+	stop     int
+	lastCall time.Time
+	stopped  bool
+	owed     int
 }
 
 func newOutput(from, to *os.File, mode fs.FileMode, stop int) *output {
@@ -75,6 +76,12 @@ func (out *output) await(patience time.Duration) (more bool, err error) {
 	}
 	if fds[2].Revents == 0 || fds[0].Revents&unix.POLLHUP != 0 {
 		return true, nil // with no writer left, the copy goes on to the pipe's end
+	}
+	if out.lastCall.IsZero() {
+		out.lastCall = time.Now().Add(Afterglow)
+	}
+	if left := time.Until(out.lastCall); left > 0 && await(fds[:1], left) {
+		return true, nil
 	}
 	if !out.stopped {
 		out.stopped, out.owed = true, unread(out.from)

@@ -28,6 +28,9 @@ const (
 	Null Kind = iota
 	Pipe
 	Terminal
+	// Channel is a packet socket for standard input, whose other end goes to Remote.HandOver. The runtime makes
+	// it inside, since a socket tells of the network that it was made in. No stream may then be a Terminal.
+	Channel
 )
 
 const (
@@ -37,6 +40,17 @@ const (
 	// The reader of that one's output sees the end only once the run is over and logged.
 	exitGrace = 50 * time.Millisecond
 )
+
+// What the user is told when output is lost: after Finish has abandoned it, and after Discard has dropped it.
+const (
+	AbandonedWarning = "the rest of the command's output was dropped, as nothing was reading it"
+	DroppedWarning   = "a process that a command left running has written to that command's output, which nothing reads any more; " +
+		"redirect its output to a file"
+)
+
+// Afterglow is how long output is still passed on after a command's end, if another process holds its pipe.
+// That may be a filter which is about to finish, as in `exec > >(tee log)`.
+const Afterglow = 100 * time.Millisecond
 
 // An End is the command's end of one stream.
 type End struct {
@@ -57,6 +71,12 @@ type Streams struct {
 	// Dropped, if set before Start, is called when a process that the command left
 	// running writes to the command's output after Finish. Such output goes nowhere.
 	Dropped func()
+	// Orphaned, if set before Start, is given each pipe that such a process still holds, in place of Dropped.
+	// It is for a process that exits soon, and must pass the pipe to another that calls Discard.
+	Orphaned func(pipe *os.File)
+
+	// handOver is set by Remote.
+	handOver func(master *os.File) error
 
 	// tasks are the copies that Start begins. Each must end soon after its argument, stop, becomes readable.
 	tasks []func(stop int)
@@ -129,7 +149,7 @@ func (s *Streams) open(i int, caller *os.File, infos [3]fs.FileInfo) error {
 		s.Ends[i].Kind, s.Console.files[i] = Terminal, file
 		return nil
 	}
-	reader, writer, err := pipe()
+	reader, writer, err := NewPipe()
 	if err != nil {
 		return err
 	}
@@ -160,9 +180,9 @@ func Copy(file *os.File) (*os.File, error) {
 	return os.NewFile(uintptr(copied), file.Name()), nil
 }
 
-// pipe returns a blocking pipe. Its mode lets the command reopen it as
+// NewPipe returns a blocking pipe. Its mode lets the command reopen it as
 // /dev/stdout whatever its uid; it has no path by which anyone else could.
-func pipe() (reader, writer *os.File, err error) {
+func NewPipe() (reader, writer *os.File, err error) {
 	var fds [2]int
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
 		return nil, nil, err
@@ -176,10 +196,14 @@ func (s *Streams) CloseEnds() { initrpc.CloseFiles(s.Ends) }
 // Start begins to copy. master is the supervisor's side of the command's
 // terminal, if it has one.
 func (s *Streams) Start(master *os.File) (err error) {
-	if s.stop, s.stopper, err = pipe(); err != nil {
+	if s.stop, s.stopper, err = NewPipe(); err != nil {
 		return err
 	}
 	stop := int(s.stop.Fd())
+	if s.handOver != nil && master != nil {
+		defer master.Close()
+		return s.handOver(master)
+	}
 	s.master = master
 	if s.size != nil {
 		if err := s.Resize(*s.size); err != nil {
@@ -190,7 +214,10 @@ func (s *Streams) Start(master *os.File) (err error) {
 		if err := s.Console.attach(master); err != nil {
 			return fmt.Errorf("set up the terminal: %w", err)
 		}
-		s.running.Go(func() { s.show(s.Console.screen()) })
+		s.running.Go(func() {
+			s.show(consoleScreen{s.Console})
+			s.Console.endOfOutput()
+		})
 		if s.Ends[0].Kind == Terminal {
 			s.running.Go(func() { s.Console.feed(stop) })
 		}
@@ -228,19 +255,34 @@ func (s *Streams) endOutput(pipe *os.File, out *output, err error) {
 		s.cutShort("output", unlessReaderLeft(err))
 		return
 	}
-	// A process that the command left running may hold the pipe. With no reader, it would die of SIGPIPE.
-	rest, err := interruptible(pipe)
-	if err != nil {
-		s.cutShort("output", err)
+	if s.Orphaned != nil {
+		s.Orphaned(pipe)
 		return
+	}
+	s.cutShort("output", Discard(pipe, s.Dropped))
+}
+
+// Discard reads a copy of pipe to its end, in the background. A process that a command left running may
+// write there, and with no reader it would die of SIGPIPE. dropped, if set, is called at the first byte.
+func Discard(pipe *os.File, dropped func()) error {
+	rest, err := Interruptible(pipe)
+	if err != nil {
+		return err
 	}
 	go func() {
 		defer rest.Close()
-		if n, _ := rest.Read(make([]byte, 1)); n > 0 && s.Dropped != nil {
-			s.Dropped()
+		if n, _ := rest.Read(make([]byte, 1)); n > 0 && dropped != nil {
+			dropped()
 		}
 		_, _ = io.Copy(io.Discard, struct{ io.Reader }{rest})
 	}()
+	return nil
+}
+
+// Unread returns how many bytes wait in a pipe.
+func Unread(pipe *os.File) (count int) {
+	_ = control(pipe, func(fd int) error { count = unread(fd); return nil }) // a closed one has none
+	return count
 }
 
 // cutShort keeps err, if there is one, for Finish.

@@ -77,7 +77,7 @@ func TestInputIsCopiedWhereItCannotBeLent(t *testing.T) {
 	source, err := os.Open(path)
 	must(t, err)
 	defer source.Close()
-	reader, writer, err := pipe()
+	reader, writer, err := NewPipe()
 	must(t, err)
 	defer reader.Close()
 	const never = -1

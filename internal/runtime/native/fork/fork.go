@@ -26,9 +26,10 @@ type Script struct {
 	keep  []unsafe.Pointer
 	// The child waits on the pipe proceed, and writes the call that failed to the pipe reports.
 	proceed, reports [2]int
+	leader           *leader
 }
 
-// New returns an empty script, which must be started. pass fills the last three arguments
+// New returns an empty script, which must be started or discarded. pass fills the last three arguments
 // of the calls that report a failure and exit, for a filter that would refuse them otherwise.
 func New(pass [3]uintptr) (*Script, error) {
 	s := &Script{pass: pass}
@@ -40,6 +41,14 @@ func New(pass [3]uintptr) (*Script, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// Discard releases a script in place of Start.
+func (s *Script) Discard() {
+	closeAll(s.proceed[0], s.proceed[1], s.reports[0], s.reports[1])
+	if s.leader != nil {
+		closeAll(s.leader.link[:]...)
+	}
 }
 
 func closeAll(fds ...int) {
@@ -96,6 +105,8 @@ type Child struct {
 	PID     int
 	script  *Script
 	reports *os.File
+	// link leads to the terminal's leader, if the script has one.
+	link *os.File
 }
 
 // Start forks the calling thread, with the given clone flags. The process must have
@@ -104,9 +115,16 @@ func (s *Script) Start(flags uintptr) (*Child, error) {
 	pid, errno := s.run(flags, uintptr(s.reports[1]), new([2]uint32))
 	closeAll(s.reports[1])
 	c := &Child{PID: int(pid), script: s, reports: os.NewFile(uintptr(s.reports[0]), "reports")}
+	var err error
+	if s.leader != nil {
+		err = c.follow(s.leader)
+	}
 	if errno != 0 {
+		err = fmt.Errorf("fork: %w", errno)
+	}
+	if err != nil {
 		c.Close()
-		return nil, fmt.Errorf("fork: %w", errno)
+		return nil, err
 	}
 	return c, nil
 }
@@ -136,7 +154,7 @@ func (c *Child) Proceed() error {
 // Close releases the pipes. The child must have called execve or ended.
 func (c *Child) Close() {
 	closeAll(c.script.proceed[:]...)
-	_ = c.reports.Close()
+	_, _ = c.reports.Close(), c.link.Close()
 }
 
 // Result waits until the child has called execve or ended. A call that failed
@@ -161,6 +179,9 @@ func (s *Script) run(flags, reports uintptr, report *[2]uint32) (uintptr, syscal
 	pid, _, errno := syscall.RawSyscall6(unix.SYS_CLONE, flags|uintptr(unix.SIGCHLD), 0, 0, 0, 0, 0)
 	if pid != 0 || errno != 0 {
 		return pid, errno
+	}
+	if s.leader != nil {
+		s.leader.split()
 	}
 	for i := range s.calls {
 		c := &s.calls[i]

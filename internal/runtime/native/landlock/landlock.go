@@ -69,34 +69,50 @@ func Usable() bool {
 	return version >= firstUsable
 }
 
-// RestrictThread confines the calling thread, and all that it forks, to the root that was built
-// from the plan and entered. It does nothing if the kernel has no usable Landlock.
-func RestrictThread(planned plan.Plan) error {
+// A Ruleset confines threads to a root. It is nil, and does nothing, if the kernel has no usable Landlock.
+type Ruleset struct{ fd uintptr }
+
+// New returns the ruleset for the root that was built from the plan and entered. It lasts as long as the process.
+func New(planned plan.Plan) (*Ruleset, error) {
 	version, err := kernelVersion()
 	switch {
 	case err != nil:
-		return err
+		return nil, err
 	case planned.SocketsGuarded && version < socketsVersion:
-		return errors.New("the root was planned for a Landlock that guards sockets, and init cannot use it")
-	case version < firstUsable:
-		return nil
+		return nil, errors.New("the root was planned for a Landlock that guards sockets, and init cannot use it")
+	case version < firstUsable, planned.Nested && handled(version).Scoped == 0:
+		return nil, nil
 	}
 	attr := handled(version)
+	if planned.Nested {
+		attr.Handled_access_fs = 0 // any rule for files forbids every mount, so only the scopes are left
+	}
 	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
 	if errno != 0 {
-		return fmt.Errorf("create Landlock ruleset: %w", errno)
+		return nil, fmt.Errorf("create Landlock ruleset: %w", errno)
 	}
-	defer unix.Close(int(ruleset))
-	err = allow(ruleset, "/", read)
+	if planned.Nested {
+		return &Ruleset{ruleset}, nil
+	}
+	onRoot := uint64(read)
+	if planned.Root.Writable() {
+		onRoot = attr.Handled_access_fs & accessTo(plan.Entry{Kind: plan.Private, IsDir: true})
+	}
+	err = allow(ruleset, "/", onRoot)
 	for _, entry := range planned.Entries {
 		if err == nil && entry.Kind.TakesWrites() {
 			err = allow(ruleset, entry.Dest, attr.Handled_access_fs&accessTo(entry))
 		}
 	}
-	if err != nil {
-		return err
+	return &Ruleset{ruleset}, err
+}
+
+// RestrictThread confines the calling thread, and all that it forks.
+func (r *Ruleset) RestrictThread() error {
+	if r == nil {
+		return nil
 	}
-	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, r.fd, 0, 0); errno != 0 {
 		return fmt.Errorf("enforce Landlock: %w", errno)
 	}
 	return nil

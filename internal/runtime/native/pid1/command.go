@@ -27,9 +27,14 @@ type command struct {
 	tree *tree
 
 	program chan runtime.Program
-	// reaped is closed once status is set.
+	// reaped is closed once status and used are set.
 	reaped chan struct{}
 	status syscall.WaitStatus
+	used   runtime.Usage
+	// askedToEnd is set once the supervisor has sent it such a signal.
+	askedToEnd bool
+	// evicted is why it was killed, if that was for its memory.
+	evicted string
 	// killed is made when Kill comes in time, and closed when the whole tree is dead.
 	killed chan struct{}
 }
@@ -52,17 +57,24 @@ func (s *server) follow(c *command) Exited {
 		s.mu.Unlock()
 	}
 	<-c.reaped
+	c.LeaveTerminal()
 	if c.killed != nil {
 		<-c.killed
 	}
 	if c.role == runtime.Main {
 		<-s.empty
+		c.used = s.used
+	} else {
+		c.used.Add(c.tree.used)
 	}
+
+	s.checkDisk(c)
 
 	exited := Exited{ID: c.id}
 	failed, notRun := errors.AsType[*execError](err)
 	switch {
 	case notRun:
+		failed.inImage = len(s.Plan.Root.Layers) > 0
 		exited.Status = runtime.Status{Code: failed.status(), Message: failed.Error()}
 	case err != nil:
 		exited.Err = initrpc.NewError(err)
@@ -71,7 +83,7 @@ func (s *server) follow(c *command) Exited {
 	default:
 		exited.Status = runtime.Status{Code: c.status.ExitStatus()}
 	}
-	exited.Status.Killed = c.killed != nil
+	exited.Status.Killed, exited.Status.Evicted, exited.Status.Usage = c.killed != nil, c.evicted, c.used
 	return exited
 }
 
@@ -120,10 +132,23 @@ func (c *command) signal(signal syscall.Signal, target runtime.Target) {
 }
 
 func (c *command) kill() {
+	c.signal(unix.SIGKILL, runtime.Command)
+	c.killTree()
+}
+
+// interrupted reports whether the command, which was just reaped, has ended because it was asked to.
+// A key on its terminal asks without the supervisor, and a program that catches the signal usually fails.
+func (c *command) interrupted() bool {
+	return c.status.Signaled() && endsTree(c.status.Signal()) || c.askedToEnd && c.status != 0
+}
+
+// endsTree leaves out SIGHUP, which comes when a window is closed. What was started with nohup or setsid is meant to outlive that.
+func endsTree(signal syscall.Signal) bool { return runtime.AsksToEnd(signal) && signal != unix.SIGHUP }
+
+func (c *command) killTree() {
 	if c.killed != nil {
 		return
 	}
-	c.signal(unix.SIGKILL, runtime.Command)
 	c.killed = make(chan struct{})
 	go func() {
 		defer close(c.killed)

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"os"
 	goruntime "runtime"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime"
 	"github.com/egressbox/egressbox/internal/runtime/native/fork"
+	"github.com/egressbox/egressbox/internal/runtime/stdio"
 )
 
 // usualOpenFiles caps the soft limit that the Go runtime raised for itself:
@@ -68,10 +70,16 @@ func (s *server) fork(request Fork) (_ *command, _ *os.File, err error) {
 	if c.arguments, err = newArguments(); err != nil {
 		return nil, nil, fmt.Errorf("make room for the command line: %w", err)
 	}
-	if master, c.terminal, err = openTerminal(request.Streams); err != nil {
+	master, inner, err := openPair(request.Streams)
+	if err != nil {
 		return nil, nil, fmt.Errorf("open the command's terminal: %w", err)
 	}
-	streams, err := openStreams(request.Streams, c.terminal)
+	if request.Streams[0].Kind == stdio.Channel {
+		defer inner.Close()
+	} else {
+		c.terminal = inner
+	}
+	streams, err := openStreams(request.Streams, inner)
 	defer initrpc.CloseAll(streams)
 	if err != nil {
 		return nil, nil, fmt.Errorf("open the command's standard streams: %w", err)
@@ -81,7 +89,7 @@ func (s *server) fork(request Fork) (_ *command, _ *os.File, err error) {
 			return nil, nil, fmt.Errorf("give init's session a terminal: %w", err)
 		}
 	}
-	script, err := s.script(c, streams)
+	script, err := s.script(c, streams, request.Cgroup)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -93,6 +101,13 @@ func (s *server) fork(request Fork) (_ *command, _ *os.File, err error) {
 		flags |= treeNamespace
 	}
 	err = s.parent.do(func() (err error) {
+		// clone has no flag for a time namespace. This puts the thread's next child in one, and not the thread.
+		if s.Plan.Nested && c.role == runtime.Guest {
+			if err := unix.Unshare(unix.CLONE_NEWTIME); err != nil {
+				script.Discard()
+				return fmt.Errorf("--permit nested needs a time namespace for each command of a session: %w", err)
+			}
+		}
 		c.Child, err = script.Start(flags)
 		return err
 	})
@@ -106,18 +121,23 @@ func (s *server) fork(request Fork) (_ *command, _ *os.File, err error) {
 }
 
 // script lists all that the child does between fork and execve.
-func (s *server) script(c *command, streams []*os.File) (*fork.Script, error) {
+func (s *server) script(c *command, streams []*os.File, ownCgroup *os.File) (*fork.Script, error) {
 	script, err := fork.New([3]uintptr{uintptr(s.Pass[0]), uintptr(s.Pass[1]), uintptr(s.Pass[2])})
 	if err != nil {
 		return nil, err
 	}
-	if c.role == runtime.Guest {
+	if c.role == runtime.Guest && c.terminal == nil {
 		script.Add("create a session", unix.SYS_SETSID)
-		if c.terminal != nil {
-			script.Add("take the terminal", unix.SYS_IOCTL, c.terminal.Fd(), unix.TIOCSCTTY, 0)
+	} else if c.role == runtime.Guest {
+		if err := script.UseTerminal(c.terminal); err != nil {
+			return nil, err
 		}
 	}
-	s.confine(script, streams)
+	cgroups := s.Cgroups
+	if ownCgroup != nil {
+		cgroups = append(slices.Clip(cgroups), ownCgroup)
+	}
+	s.confine(script, streams, cgroups)
 	script.AwaitProceed()
 	script.Add(stepChdir, unix.SYS_CHDIR, c.arguments.dir())
 	script.Add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, fork.Pointer(script, new(uint64)), 0, 8)
@@ -131,11 +151,11 @@ func (s *server) script(c *command, streams []*os.File) (*fork.Script, error) {
 // confine adds everything that a command gives up (promise 9: nothing inherited; promise 10: never root).
 // It is the same for each command (promise 13: only the owner steers). Landlock comes from the
 // parentThread.
-func (s *server) confine(script *fork.Script, streams []*os.File) {
+func (s *server) confine(script *fork.Script, streams, cgroups []*os.File) {
 	if s.userNamespace != nil {
 		script.Add("enter the user namespace", unix.SYS_SETNS, s.userNamespace.Fd(), unix.CLONE_NEWUSER)
 	}
-	for _, cgroup := range s.Cgroups {
+	for _, cgroup := range cgroups {
 		script.Add("enter the cgroup", unix.SYS_WRITE, cgroup.Fd(), fork.Pointer(script, new(byte('0'))), 1)
 	}
 	script.Add("create the cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
@@ -185,7 +205,7 @@ func (s *server) adopt(c *command) (err error) {
 		}
 	}
 	if c.role == runtime.Guest {
-		c.tree, err = newTree(s.proc, c.PID, func(pid int) bool { return pid != c.PID && s.isCommand(pid) })
+		c.tree, err = s.newTree(c.PID, func(pid int) bool { return pid != c.PID && s.isCommand(pid) })
 		return err
 	}
 	// The kernel lets Ctrl-Z stop only a group that has a parent in its own session. That parent is init.

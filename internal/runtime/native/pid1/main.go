@@ -1,6 +1,7 @@
 package pid1
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
@@ -13,6 +14,8 @@ import (
 	"github.com/egressbox/egressbox/internal/base/layout"
 	"github.com/egressbox/egressbox/internal/egress/gateway"
 	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/native/diskuse"
 	"github.com/egressbox/egressbox/internal/runtime/native/landlock"
 	"github.com/egressbox/egressbox/internal/runtime/native/rootfs"
 	"github.com/egressbox/egressbox/policy"
@@ -21,10 +24,13 @@ import (
 // A server is init's state.
 type server struct {
 	Setup
-	control *initrpc.Conn
-	proc    *os.File
-	root    rootfs.Root
-	parent  parentThread
+	control  *initrpc.Conn
+	proc     *os.File
+	root     rootfs.Root
+	parent   parentThread
+	landlock *landlock.Ruleset
+	// disk is nil unless the plan bounds what is added on disk.
+	disk *diskuse.Meter
 	// userNamespace is the commands'. It is nil until the first has made it.
 	userNamespace *os.File
 	// firstLimits are init's own, as the first command inherited them.
@@ -41,10 +47,14 @@ type server struct {
 	byPID  map[int]*command
 	forks  int
 	ending bool
+	// over is set once no process is left. No request is answered from then on.
+	over bool
+	// used is that of every process that was reaped.
+	used runtime.Usage
 
 	// empty is closed when the sandbox is ending, and no process is left.
 	empty chan struct{}
-	// reporting counts the commands whose Exited has not been sent.
+	// reporting counts the commands whose Exited has not been sent, and the requests without an Answer.
 	reporting sync.WaitGroup
 }
 
@@ -113,17 +123,38 @@ func (s *server) setUp(netMode string) error {
 		return err
 	}
 	// Unmounting waits for an RCU grace period, so the rest is done meanwhile, and a first command may be forked.
-	dropped := make(chan error)
-	go func() { dropped <- rootfs.DropHost() }()
+	dropped := make(chan error, 1)
+	if s.Plan.Nested {
+		if err := s.allowNesting(); err != nil {
+			return fmt.Errorf("set up --permit nested: %w", err)
+		}
+		close(dropped)
+	} else {
+		go func() { dropped <- rootfs.DropHost() }()
+	}
 	initrpc.CloseFiles(s.Trees)
 	if err := unix.Sethostname([]byte(layout.Hostname)); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
 	}
-	if err := unix.Chdir(s.Workdir); err != nil {
+	// Init does not stay there: the path may lead through /proc to one of its own descriptors, and each command would inherit that.
+	if err := cmp.Or(unix.Chdir(s.Workdir), unix.Chdir("/")); err != nil {
 		return fmt.Errorf("enter the working directory %s: %w; choose another with --workdir", s.Workdir, err)
 	}
-	if err := s.parent.do(func() error { return landlock.RestrictThread(s.Plan) }); err != nil {
+	if s.landlock, err = landlock.New(s.Plan); err != nil {
 		return err
+	}
+	if err := s.parent.do(s.landlock.RestrictThread); err != nil {
+		return err
+	}
+	if s.DroppedModeBits != 0 {
+		if err := s.fakeRoot(); err != nil {
+			return fmt.Errorf("set up --fake-root: %w", err)
+		}
+	}
+	if s.Plan.DiskSize != 0 {
+		if err := s.watchDisk(); err != nil {
+			return fmt.Errorf("measure what is on disk, for --disk-size: %w", err)
+		}
 	}
 	// What this file lists depends on the IPC namespace of whoever opened it.
 	shared, err := os.Open("/proc/sysvipc/shm")

@@ -13,6 +13,10 @@
 //	            <--   Stopped    any number
 //	  Kill      -->              perhaps
 //	            <--   Exited
+//	  Open, Protect, Capture, Cull or Evict -->    at any time, under a Ticket
+//	            <--   Answer
+//	            <--   Warning    at any time while a command runs
+//	            <--   DiskFull   likewise, and before the Exited of each command that it ends
 //	  End       -->              unless the Main command has ended
 //	            <--   Dead
 //	            <--   Listed
@@ -49,8 +53,8 @@ const (
 
 // The messages are registered before any package that imports this one can call Main.
 func init() {
-	initrpc.Register(Setup{}, Fork{}, Start{}, Signal{}, Kill{}, End{})
-	initrpc.Register(Ready{}, Forked{}, Stopped{}, Exited{}, Dead{}, Listed{})
+	initrpc.Register(Ready{}, Forked{}, Stopped{}, Exited{}, Answer{}, Warning{}, DiskFull{}, Dead{}, Listed{})
+	initrpc.Register(Setup{}, Fork{}, Start{}, Signal{}, Kill{}, End{}, Open{}, Protect{}, Capture{}, Cull{}, Evict{})
 }
 
 // Setup describes the sandbox, and all that its commands give up. No later message can change that.
@@ -68,6 +72,8 @@ type Setup struct {
 	// Filter is the default seccomp filter. Profile is the operator's, and Pass its token.
 	Filter, Profile []unix.SockFilter
 	Pass            seccomp.Pass
+	// DroppedModeBits, unless it is 0, are those that Filter lets chmod ask for, and that init leaves out (--fake-root).
+	DroppedModeBits uint32
 }
 
 // Ready says that the root is built, and that the host's is gone.
@@ -86,6 +92,8 @@ type Fork struct {
 	ID      ID
 	Streams runtime.Streams
 	Role    runtime.Role
+	// Cgroup, if set, is one more that the process enters.
+	Cgroup *os.File
 }
 
 // Forked answers Fork. Exited follows it in any case.
@@ -123,8 +131,71 @@ type Exited struct {
 	Err *initrpc.Error
 }
 
-// End kills every process.
-type End struct{}
+// A Ticket joins a request to its Answer. Dead answers all that are left.
+type Ticket uint64
+
+// Open opens a path with a command's rights.
+type Open struct {
+	Ticket Ticket
+	Path   string
+	Access runtime.Access
+}
+
+// Cull signals a part of a command's tree, as runtime.Child's SignalNewer says. Older are the PIDs at the mark.
+type Cull struct {
+	Ticket Ticket
+	ID     ID
+	Older  []int
+	Signal syscall.Signal
+}
+
+// Protect makes a path read-only, unless a mount covers it.
+type Protect struct {
+	Ticket Ticket
+	Path   string
+}
+
+// Capture copies the private files for a snapshot. Store is the directory of that name, opened.
+type Capture struct {
+	Ticket  Ticket
+	Store   *os.File
+	Capture plan.Capture
+}
+
+// Evict kills the tree that holds a process.
+type Evict struct {
+	Ticket Ticket
+	PID    int
+	// Why becomes Evicted in the command's Status.
+	Why string
+}
+
+// Answer says that a request is done.
+type Answer struct {
+	Ticket Ticket
+	// File or Entries answers Open.
+	File    *os.File
+	Entries []runtime.Entry
+	// Orphans is set if Evict has killed a tree whose command had ended.
+	Orphans bool
+	// WasOpen is set if Protect found no mount.
+	WasOpen bool
+	// Captured answers Capture.
+	Captured plan.Captured
+	Err      *initrpc.Error
+}
+
+// Warning is a line for the user, in init's own words.
+type Warning struct{ Text string }
+
+// DiskFull says that init has killed every process for the plan's DiskSize.
+type DiskFull struct {
+	// Unmeasured is set if that was because the use could not be measured.
+	Unmeasured *initrpc.Error
+}
+
+// End signals every process, and has the sandbox end once none is left.
+type End struct{ Signal syscall.Signal }
 
 // Dead says that no process is left, and that no more will be forked.
 type Dead struct{}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -45,14 +46,32 @@ func (s *server) handle(received any) error {
 		}
 	case Signal:
 		if c := s.byID[message.ID]; c != nil {
+			c.askedToEnd = c.askedToEnd || endsTree(message.Signal)
 			c.signal(message.Signal, message.Target)
 		}
 	case Kill:
 		if c := s.byID[message.ID]; c != nil {
 			c.kill()
 		}
+	case Open:
+		s.answerLater(message.Ticket, func() Answer { return s.open(message) })
+	case Protect:
+		s.answerLater(message.Ticket, func() Answer {
+			wasOpen, err := s.root.Protect(message.Path)
+			return Answer{WasOpen: wasOpen, Err: initrpc.NewError(err)}
+		})
+	case Capture:
+		s.answerLater(message.Ticket, func() Answer {
+			defer message.Store.Close()
+			captured, err := s.root.Capture(message.Store, message.Capture, s.isEnding)
+			return Answer{Captured: captured, Err: initrpc.NewError(err)}
+		})
+	case Cull:
+		s.cull(message)
+	case Evict:
+		s.evict(message)
 	case End:
-		s.end()
+		s.end(message.Signal)
 	default:
 		return fmt.Errorf("unexpected message %T", message)
 	}
@@ -89,11 +108,27 @@ func (s *server) answer(forked Forked) {
 	_ = forked.Terminal.Close()
 }
 
-// end kills every process. mu must be held.
-func (s *server) end() {
+// answerLater has a goroutine do a request. mu must be held.
+func (s *server) answerLater(ticket Ticket, do func() Answer) {
+	if s.over {
+		return // Dead answers it
+	}
+	s.reporting.Go(func() {
+		answer := do()
+		answer.Ticket = ticket
+		s.send(answer)
+		_ = answer.File.Close()
+	})
+}
+
+// end signals every process. mu must be held.
+func (s *server) end(signal syscall.Signal) {
 	s.ending = true
 	// No fork can slip past this: the kernel holds the task list meanwhile.
-	_ = unix.Kill(-1, unix.SIGKILL)
+	_ = unix.Kill(-1, signal)
+	if signal != unix.SIGKILL {
+		_ = unix.Kill(-1, unix.SIGCONT) // a stopped process could not act on it
+	}
 	s.changed.Signal()
 }
 
@@ -119,7 +154,7 @@ func (s *server) awaitChildren(seen *int) bool {
 		s.changed.Wait()
 	}
 	more := s.forks != *seen
-	*seen = s.forks
+	*seen, s.over = s.forks, !more
 	return more
 }
 
@@ -127,10 +162,11 @@ func (s *server) awaitChildren(seen *int) bool {
 func (s *server) reapChildren() {
 	for {
 		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, unix.WUNTRACED|unix.WALL, nil)
+		var used syscall.Rusage
+		pid, err := syscall.Wait4(-1, &status, unix.WUNTRACED|unix.WALL, &used)
 		switch {
 		case err == nil:
-			s.note(pid, status)
+			s.note(pid, status, runtime.Usage{CPUTime: time.Duration(used.Utime.Nano() + used.Stime.Nano()), PeakMemory: used.Maxrss << 10})
 		case errors.Is(err, unix.ECHILD):
 			return
 		case !errors.Is(err, unix.EINTR):
@@ -139,9 +175,12 @@ func (s *server) reapChildren() {
 	}
 }
 
-func (s *server) note(pid int, status syscall.WaitStatus) {
+func (s *server) note(pid int, status syscall.WaitStatus, used runtime.Usage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !status.Stopped() {
+		s.used.Add(used)
+	}
 	c := s.byPID[pid]
 	switch {
 	case c == nil: // an orphan
@@ -152,12 +191,21 @@ func (s *server) note(pid int, status syscall.WaitStatus) {
 	default:
 		delete(s.byID, c.id)
 		delete(s.byPID, pid)
-		c.status = status
+		c.status, c.used = status, used
+		if c.role == runtime.Guest && c.interrupted() && !s.ending {
+			c.killTree()
+		}
 		close(c.reaped)
 		if c.role == runtime.Main {
-			s.end()
+			s.end(unix.SIGKILL)
 		}
 	}
+}
+
+func (s *server) isEnding() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ending
 }
 
 // isCommand tells init's own children from the orphans that it has inherited.

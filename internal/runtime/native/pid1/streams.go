@@ -11,7 +11,7 @@ import (
 )
 
 // openStreams returns a command's three standard streams, which the caller must close, even after an error.
-func openStreams(ends runtime.Streams, terminal *os.File) (streams []*os.File, err error) {
+func openStreams(ends runtime.Streams, inner *os.File) (streams []*os.File, err error) {
 	streams = make([]*os.File, len(ends))
 	for i, end := range ends {
 		switch end.Kind {
@@ -19,14 +19,26 @@ func openStreams(ends runtime.Streams, terminal *os.File) (streams []*os.File, e
 			streams[i] = end.Pipe
 		case stdio.Null:
 			streams[i], err = os.OpenFile(os.DevNull, os.O_RDWR, 0)
-		case stdio.Terminal:
-			streams[i], err = stdio.Copy(terminal)
+		case stdio.Terminal, stdio.Channel:
+			streams[i], err = stdio.Copy(inner)
 		}
 		if err != nil {
 			break
 		}
 	}
 	return streams, err
+}
+
+// openPair opens both sides of the command's channel or terminal, if ends ask for one.
+func openPair(ends runtime.Streams) (outer, inner *os.File, err error) {
+	if ends[0].Kind != stdio.Channel {
+		return openTerminal(ends)
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(pair[0]), "channel"), os.NewFile(uintptr(pair[1]), "channel"), nil
 }
 
 // openTerminal opens one in the sandbox's own devpts, if any of ends asks for that.

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/runtime"
 )
 
 // treeNamespace marks a command's tree. Every process inherits its namespaces, and the seccomp filter
@@ -18,27 +20,44 @@ import (
 // is the cheapest, and holds only a copy of the host name. A cgroup would do too, but few users may make one.
 const treeNamespace = unix.CLONE_NEWUTS
 
+// TreeMark returns the name, in /proc/PID/ns, of the namespace that marks a tree. With --permit nested
+// it is the time namespace, the one kind that the commands still cannot make.
+func TreeMark(nested bool) string {
+	if nested {
+		return "time"
+	}
+	return "uts"
+}
+
 const (
 	// dyingTime is the pause between passes, in which killed processes can exit.
 	dyingTime = time.Millisecond
 	// maxAncestors bounds a walk up a line of parents that changes meanwhile.
 	maxAncestors = 64
+	// clockTick is USER_HZ, the unit of the times in a stat file.
+	clockTick = 10 * time.Millisecond
 )
 
 // A tree is a command, and every process that descends from it.
 type tree struct {
 	proc *os.File
+	// mark is the namespace's path below a process's directory.
+	mark string
 	// namespace is held open so that the kernel cannot give its name, such as "uts:[4026532401]", to another.
 	namespace *os.File
 	name      string
 	// isOther reports whether a process is the first of another tree.
 	isOther func(pid int) bool
+
+	// used is that of the processes that kill has found, which nobody else will wait for.
+	used    runtime.Usage
+	counted map[int]bool
 }
 
-func newTree(proc *os.File, pid int, isOther func(pid int) bool) (t *tree, err error) {
-	t = &tree{proc: proc, isOther: isOther}
-	path := fmt.Sprint(pid, "/ns/uts")
-	if t.namespace, err = openIn(proc, path, unix.O_RDONLY); err == nil {
+func (s *server) newTree(pid int, isOther func(pid int) bool) (t *tree, err error) {
+	t = &tree{proc: s.proc, mark: "/ns/" + TreeMark(s.Plan.Nested), isOther: isOther, counted: map[int]bool{pid: true}}
+	path := fmt.Sprint(pid, t.mark)
+	if t.namespace, err = openIn(s.proc, path, unix.O_RDONLY); err == nil {
 		t.name, err = t.readLink(path)
 	}
 	if err != nil {
@@ -88,6 +107,7 @@ func (t *tree) killAll() (found bool, err error) {
 				return false, err
 			}
 			if member {
+				t.count(pid)
 				_ = unix.Kill(pid, unix.SIGKILL)
 				found = true
 			}
@@ -120,15 +140,9 @@ func (t *tree) holds(pid, ancestors int) (bool, error) {
 // holdsParentOf is for a process that runs a program which it may not read. The kernel hides such a process's
 // namespaces even from init. If it is an orphan, nothing tells whose it is, and it is taken for the tree's.
 func (t *tree) holdsParentOf(pid, ancestors int) (bool, error) {
-	stat, err := t.read(fmt.Sprint(pid, "/stat"))
+	parent, _, err := t.stat(pid)
 	if err != nil {
 		return false, unlessGone(err)
-	}
-	// The process chooses its name, which may hold spaces and brackets; nothing after it can.
-	var state string
-	var parent int
-	if _, err := fmt.Sscan(stat[strings.LastIndexByte(stat, ')')+1:], &state, &parent); err != nil {
-		return false, err
 	}
 	if parent <= 1 || ancestors == 0 {
 		return !t.isOther(pid), nil
@@ -136,16 +150,44 @@ func (t *tree) holdsParentOf(pid, ancestors int) (bool, error) {
 	return t.holds(parent, ancestors-1)
 }
 
+// count adds a process to used, once.
+func (t *tree) count(pid int) {
+	if _, used, err := t.stat(pid); err == nil && !t.counted[pid] {
+		t.counted[pid] = true
+		t.used.Add(used)
+	}
+}
+
+// stat returns a process's parent, and what the process has used with the children that it has waited for.
+func (t *tree) stat(pid int) (parent int, used runtime.Usage, err error) {
+	text, err := t.read(fmt.Sprint(pid, "/stat"))
+	if err != nil {
+		return 0, used, err
+	}
+	// The process chooses its name, which may hold spaces and brackets; nothing after it can.
+	fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
+	if len(fields) < 22 {
+		return 0, used, fmt.Errorf("unreadable stat file %q", text)
+	}
+	number := func(field int) int64 { // as proc_pid_stat(5) numbers them
+		n, _ := strconv.ParseInt(fields[field-3], 10, 64)
+		return n
+	}
+	used.CPUTime = time.Duration(number(14)+number(15)+number(16)+number(17)) * clockTick
+	used.PeakMemory = number(24) * int64(os.Getpagesize())
+	return int(number(4)), used, nil
+}
+
 // namespaceOf returns "" for a zombie. It looks at the threads too, since the first may have exited alone.
 func (t *tree) namespaceOf(pid int) (string, error) {
-	name, err := t.readLink(fmt.Sprint(pid, "/ns/uts"))
+	name, err := t.readLink(fmt.Sprint(pid, t.mark))
 	if err == nil {
 		return name, nil
 	}
 	threads, listErr := t.list(fmt.Sprint(pid, "/task"))
 	err = cmp.Or(unlessGone(listErr), unlessGone(err))
 	for _, thread := range threads {
-		name, threadErr := t.readLink(fmt.Sprint(pid, "/task/", thread, "/ns/uts"))
+		name, threadErr := t.readLink(fmt.Sprint(pid, "/task/", thread, t.mark))
 		if threadErr == nil {
 			return name, nil
 		}

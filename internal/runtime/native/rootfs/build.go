@@ -38,6 +38,13 @@ type Root struct {
 	// Private is the top of the tmpfs that takes all writes but the granted ones.
 	Private *os.File
 	Layers  []Layer
+	// Upper is the directory on disk that takes the writes to an image's root, if any does.
+	Upper *os.File
+
+	entries []plan.Entry
+	writes  []writable
+	// anchor is set by Anchor.
+	anchor *os.File
 }
 
 type builder struct {
@@ -48,6 +55,8 @@ type builder struct {
 	// skeletons are the tmpfs mounts to seal once they are filled.
 	skeletons []int
 	layers    []Layer
+	upper     *os.File
+	writes    []writable
 	leftOut   []error
 	names     int
 	// parent is the directory of the last entry.
@@ -70,7 +79,7 @@ func Build(planned plan.Plan, trees map[string]*os.File) (Root, error) {
 	if err := b.enter(); err != nil {
 		return Root{}, fmt.Errorf("enter the root filesystem: %w", err)
 	}
-	return Root{Private: os.NewFile(uintptr(b.private), "private"), Layers: b.layers}, nil
+	return Root{Private: os.NewFile(uintptr(b.private), "private"), Layers: b.layers, Upper: b.upper, entries: planned.Entries, writes: b.writes}, nil
 }
 
 // begin attaches the private tmpfs, and the new root and the trees in it.
@@ -85,12 +94,8 @@ func (b *builder) begin(trees map[string]*os.File) (err error) {
 	if err != nil {
 		return err
 	}
-	if b.root, err = b.newSkeleton(); err != nil {
-		return err
-	}
 	err = errors.Join(attach(b.private, unix.AT_FDCWD, workbench),
-		create(b.private, blankDir, true), create(b.private, blankFile, false),
-		create(b.private, rootDir, true), attach(b.root, b.private, rootDir))
+		create(b.private, blankDir, true), create(b.private, blankFile, false), create(b.private, rootDir, true))
 	if err != nil {
 		return err
 	}
@@ -106,7 +111,15 @@ func (b *builder) begin(trees map[string]*os.File) (err error) {
 			return fmt.Errorf("attach %s: %w", path, err)
 		}
 	}
-	return nil
+	if len(b.plan.Root.Layers) > 0 {
+		b.root, err = b.layeredRoot()
+	} else {
+		b.root, err = b.newSkeleton()
+	}
+	if err != nil {
+		return err
+	}
+	return attach(b.root, b.private, rootDir)
 }
 
 // enter seals the skeletons, and pivots.
@@ -151,6 +164,9 @@ func (b *builder) addAll() error {
 }
 
 func (b *builder) add(entry plan.Entry) error {
+	if entry.In != "" && !needsMount(entry) {
+		return nil // layPlaces has put it there
+	}
 	parent, name := filepath.Split(entry.Dest)
 	// Entries come in order, so most share their directory with the one before.
 	if parent != b.parent {
@@ -165,14 +181,10 @@ func (b *builder) add(entry plan.Entry) error {
 	}
 	dir := b.parentFD
 	switch {
-	case entry.Kind == plan.Dir:
-		return create(dir, name, true)
-	case entry.Kind == plan.Link:
-		return unix.Symlinkat(entry.Source, dir, name)
+	case !needsMount(entry):
+		return put(dir, name, entry)
 	case entry.Kind == plan.FixedLink:
 		return cover(dir, name, readOnly, dir, name)
-	case entry.Kind == plan.File && !entry.Exists:
-		return writeFile(dir, name, entry.Data)
 	}
 	mount, err := b.mountFor(entry)
 	if err != nil {
@@ -181,8 +193,8 @@ func (b *builder) add(entry plan.Entry) error {
 	if entry.Kind != plan.Empty {
 		defer unix.Close(mount)
 	}
-	if !entry.Exists {
-		if err := create(dir, name, entry.IsDir); err != nil {
+	if !entry.Exists && entry.In == "" {
+		if err := put(dir, name, entry); err != nil {
 			return err
 		}
 	}
@@ -195,6 +207,21 @@ func (b *builder) add(entry plan.Entry) error {
 	return nil
 }
 
+func needsMount(entry plan.Entry) bool {
+	return entry.Kind != plan.Dir && entry.Kind != plan.Link && (entry.Kind != plan.File || entry.Exists)
+}
+
+// put makes the entry itself, or else something to mount it on.
+func put(dir int, name string, entry plan.Entry) error {
+	switch entry.Kind {
+	case plan.Link:
+		return unix.Symlinkat(entry.Source, dir, name)
+	case plan.File:
+		return writeFile(dir, name, entry.Data)
+	}
+	return create(dir, name, entry.IsDir || entry.Kind == plan.Dir)
+}
+
 func (b *builder) mountFor(entry plan.Entry) (int, error) {
 	switch entry.Kind {
 	case plan.File:
@@ -204,14 +231,7 @@ func (b *builder) mountFor(entry plan.Entry) (int, error) {
 		}
 		return Clone(b.private, name, readOnly)
 	case plan.Private:
-		name, mode := b.newName(), uint32(0o1777)
-		if strings.HasPrefix(entry.Dest, "/home/") {
-			mode = 0o700
-		}
-		if err := unix.Mkdirat(b.private, name, mode); err != nil {
-			return -1, err
-		}
-		return Clone(b.private, name, inert)
+		return b.privateDir(entry)
 	case plan.Empty:
 		return b.newSkeleton()
 	case plan.StandIn:
@@ -225,8 +245,7 @@ func (b *builder) mountFor(entry plan.Entry) (int, error) {
 	case plan.Proc:
 		return newProc()
 	case plan.Terminals:
-		// Terminals come from a pool that the whole host shares.
-		return newMount("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode", "666", "mode", "620", "max", "256")
+		return NewTerminals()
 	default:
 		return b.mountFromHost(entry)
 	}

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
@@ -56,18 +58,24 @@ func writeFile(dir int, name string, data []byte) error {
 	return errors.Join(err, file.Close())
 }
 
-// WriteFile creates a file inside the root. It must land on the private tmpfs,
+// isPrivate reports whether dir lies in a private directory or a writable image, and in no other mount.
+func (r Root) isPrivate(dir string) bool {
+	for _, entry := range slices.Backward(r.entries) { // what lies in an entry comes after it
+		if entry.Kind != plan.Dir && hostfs.Within(dir, entry.Dest) {
+			return entry.Kind == plan.Private
+		}
+	}
+	return r.Upper != nil
+}
+
+// WriteFile creates a file inside the root. It must land in a private directory,
 // so that nothing is left on the host.
 func (r Root) WriteFile(path string, data []byte) error {
-	var private, existing unix.Stat_t
-	if err := unix.Fstat(int(r.Private.Fd()), &private); err != nil {
-		return err
-	}
 	above := filepath.Dir(filepath.Join("/", path))
-	for unix.Stat(above, &existing) != nil && above != "/" {
-		above = filepath.Dir(above)
-	}
-	if existing.Dev != private.Dev {
+	if !r.isPrivate(above) {
+		for unix.Access(above, unix.F_OK) != nil && above != "/" {
+			above = filepath.Dir(above)
+		}
 		return fmt.Errorf("write %s: %s is not one of the sandbox's private directories", path, above)
 	}
 	top, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)

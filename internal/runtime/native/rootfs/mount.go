@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -76,6 +77,18 @@ func cover(fromDir int, from string, attr uint64, dir int, name string) error {
 // fdPath names a descriptor where the kernel takes only a path.
 func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
+// NewTerminals returns a devpts, attached nowhere.
+func NewTerminals() (int, error) {
+	// Terminals come from a pool that the whole host shares.
+	return newMount("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode", "666", "mode", "620", "max", "256")
+}
+
+// NewTmpfs returns one of that size, attached nowhere. source names it in the mount table, and mode is in octal.
+func NewTmpfs(source string, size int64, mode string) (int, error) {
+	return newMount("tmpfs", inert, "source", source, "mode", mode,
+		"size", strconv.FormatInt(size, 10), "nr_inodes", strconv.FormatInt(size/bytesPerInode+minInodes, 10))
+}
+
 // NewProc returns a procfs of the caller's PID namespace, attached nowhere.
 func NewProc() (*os.File, error) {
 	mount, err := newProc()
@@ -118,6 +131,22 @@ func (b *builder) maskProc(proc int) error {
 	}
 	if b.plan.HostRoot {
 		return seal(proc)
+	}
+	return nil
+}
+
+// MaskProcLike restricts the procfs attached at proc as Build has restricted the one at model.
+func MaskProcLike(proc, model int) error {
+	if err := cover(proc, "sys", readOnly, proc, "sys"); err != nil {
+		return err
+	}
+	for _, name := range slices.Concat(maskedProcFiles[:], maskedProcDirs[:]) {
+		if errors.Is(unix.Faccessat(proc, name, unix.F_OK, 0), unix.ENOENT) {
+			continue
+		}
+		if err := cover(model, name, readOnly, proc, name); err != nil {
+			return fmt.Errorf("mask %s: %w", name, err)
+		}
 	}
 	return nil
 }

@@ -27,16 +27,15 @@ func (b *builder) overlay(entry plan.Entry, source int) (int, error) {
 	if err := unix.Fstat(source, &stat); err != nil {
 		return -1, err
 	}
-	inPrivate := func(name string) string { return fdPath(b.private) + "/" + name }
 	top, mode := b.newName(), standInMode(stat)
 	if err := b.whiteouts(top, mode, source, entry); err != nil {
 		return -1, err
 	}
-	lower := inPrivate(top) + ":" + fdPath(source)
+	lower := b.inPrivate(top) + ":" + fdPath(source)
 	if entry.Kind == plan.View {
 		if len(entry.Omit) == 0 {
 			// Two layers are the minimum. The first lends the directory its owner and times.
-			lower = fdPath(source) + ":" + inPrivate(top)
+			lower = fdPath(source) + ":" + b.inPrivate(top)
 		}
 		mount, err := newMount("overlay", readOnly, "lowerdir", lower)
 		if errors.Is(err, unix.EINVAL) {
@@ -53,8 +52,15 @@ func (b *builder) overlay(entry plan.Entry, source int) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	b.layers = append(b.layers, Layer{Path: entry.Source, Upper: upper, Lower: os.NewFile(uintptr(kept), "lower")})
-	return newMount("overlay", inert, "lowerdir", lower, "upperdir", inPrivate(upper), "workdir", inPrivate(work), "userxattr", "")
+	layer := Layer{Path: entry.Source, Upper: upper, Lower: os.NewFile(uintptr(kept), "lower")}
+	b.layers = append(b.layers, layer)
+	b.writes = append(b.writes, writable{kind: plan.OverlayPart, dest: entry.Dest, upper: upper, below: []*os.File{layer.Lower}})
+	if len(entry.Layers) > 0 {
+		if err := b.seed(layer, entry.Layers[0]); err != nil {
+			return -1, fmt.Errorf("copy the snapshot's changes: %w", err)
+		}
+	}
+	return newMount("overlay", inert, "lowerdir", lower, "upperdir", b.inPrivate(upper), "workdir", b.inPrivate(work), "userxattr", "")
 }
 
 // standInMode is the mode for a directory of ours that lies over one of the host's.

@@ -38,7 +38,7 @@ func (b *builder) ownShare() (bytes, inodes int64) {
 	page := int64(os.Getpagesize())
 	for _, entry := range b.plan.Entries {
 		inodes += int64(len(entry.Omit))
-		if entry.Kind == plan.StandIn || entry.Kind == plan.File && entry.Exists {
+		if entry.Kind == plan.StandIn || entry.Kind == plan.File && (entry.Exists || entry.In != "") {
 			bytes += (int64(len(entry.Data)) + page - 1) / page * page
 			inodes++
 		}

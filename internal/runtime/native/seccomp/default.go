@@ -1,9 +1,12 @@
 package seccomp
 
 import (
+	"maps"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/policy"
 )
 
 // allowed lists the calls that pass whatever their arguments. A call that this file
@@ -108,28 +111,14 @@ const (
 // conditional returns the calls that pass or not by their arguments. The first rule
 // that matches decides.
 func conditional() map[string][]rule {
-	noSetID := func(mode int, more ...test) []rule {
-		return []rule{when(eperm, append(more, anyBit(mode, unix.S_ISUID|unix.S_ISGID))...), when(allow)}
-	}
 	family := func(families ...uint64) test { return oneOf(0, families...) }
 	kind := func(kinds ...uint64) test { return oneOf(1, kinds...).masked(socketTypeMask) }
 	protocol := func(protocols ...uint64) test { return oneOf(2, protocols...) }
 	inet := family(unix.AF_INET, unix.AF_INET6)
 
-	return map[string][]rule{
+	calls := map[string][]rule{
 		"clone":   {when(eperm, anyBit(0, newNamespace)), when(allow)},
 		"unshare": {when(eperm, anyBit(0, ^uint32(unshareable))), when(allow)},
-
-		// No setuid or setgid file may be left under a writable path.
-		"chmod":     noSetID(1),
-		"fchmod":    noSetID(1),
-		"fchmodat":  noSetID(2),
-		"fchmodat2": noSetID(2),
-		"creat":     noSetID(1),
-		"mknod":     noSetID(1),
-		"mknodat":   noSetID(2),
-		"open":      noSetID(2, anyBit(1, creates)),
-		"openat":    noSetID(3, anyBit(2, creates)),
 
 		"ioctl": {
 			// Typing into a terminal; pasting into a console; loading a line discipline's module.
@@ -157,27 +146,50 @@ func conditional() map[string][]rule {
 		// All ones only asks for the current value.
 		"personality": {when(allow, oneOf(0, 0xffffffff)), when(eperm, anyBit(0, ^uint32(harmlessPersona))), when(allow)},
 	}
+	// No setuid or setgid file may be left under a writable path.
+	maps.Copy(calls, withoutModeBits(unix.S_ISUID|unix.S_ISGID))
+	return calls
 }
 
-// Default returns the filter that every command runs under.
-func Default() []unix.SockFilter { return defaultFilter(native()).assemble() }
-
-func defaultFilter(a arch) *filter {
-	f := &filter{arch: a, otherwise: enosys}
-	set := func(name string, rules []rule) {
-		if nr, _ := a.number(name); nr != absent {
-			f.rules[nr] = rules
-		}
+// withoutModeBits returns the calls that set a file's mode, each refused if the mode has one of bits.
+func withoutModeBits(bits uint32) map[string][]rule {
+	check := func(mode int, more ...test) []rule {
+		return []rule{when(eperm, append(more, anyBit(mode, bits))...), when(allow)}
 	}
+	calls := map[string][]rule{
+		"creat":   check(1),
+		"mknod":   check(1),
+		"mknodat": check(2),
+		"open":    check(2, anyBit(1, creates)),
+		"openat":  check(3, anyBit(2, creates)),
+	}
+	for name, mode := range chmods() {
+		calls[name] = check(mode)
+	}
+	return calls
+}
+
+// Default returns the filter that every command runs under, as the permits loosen it.
+func Default(permits ...policy.Permit) []unix.SockFilter {
+	return defaultFilter(native(), permits...).assemble()
+}
+
+func defaultFilter(a arch, permits ...policy.Permit) *filter {
+	f := &filter{arch: a, otherwise: enosys}
 	pass, refuse := []rule{when(allow)}, []rule{when(eperm)}
 	for name := range strings.FieldsSeq(allowed) {
-		set(name, pass)
+		f.set(name, pass)
 	}
 	for name := range strings.FieldsSeq(refused) {
-		set(name, refuse)
+		f.set(name, refuse)
 	}
 	for name, rules := range conditional() {
-		set(name, rules)
+		f.set(name, rules)
+	}
+	for _, permit := range permits {
+		for name, rules := range loosened(permit) {
+			f.set(name, rules)
+		}
 	}
 	return f
 }

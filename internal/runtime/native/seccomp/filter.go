@@ -16,6 +16,13 @@ type filter struct {
 	newerFrom int
 }
 
+// set replaces the rules of a call, if the architecture has it.
+func (f *filter) set(name string, rules []rule) {
+	if nr, _ := f.arch.number(name); nr != absent {
+		f.rules[nr] = rules
+	}
+}
+
 // unlisted returns what holds for a call that has no rules.
 func (f *filter) unlisted(nr int) []rule {
 	if f.newerFrom > 0 && nr >= f.newerFrom {
@@ -77,4 +84,9 @@ func anyBit(arg int, bits uint32) test {
 func (t test) masked(mask uint64) test {
 	t.mask = mask
 	return t
+}
+
+// anyHighBit holds when a long argument does not fit in 32 bits.
+func anyHighBit(arg int) test {
+	return test{arg: arg, mask: math.MaxUint64, jump: unix.BPF_JGT, values: []uint64{low32}}
 }

@@ -1,0 +1,199 @@
+package pull
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/images/unpack"
+)
+
+const (
+	// maxZstdWindow bounds the memory that a layer can ask for. It is the zstd program's own bound.
+	maxZstdWindow = 128 << 20
+	// readSize makes a system call rare.
+	readSize = 256 << 10
+	// maxBlameRead is a few seconds of download, which a better error is worth.
+	maxBlameRead = 64 << 20
+)
+
+// flatten applies the layers to a new directory, and returns its size on disk.
+func (p *puller) flatten(ctx context.Context, r *recipe, dir string) (int64, error) {
+	var progress Progress
+	for _, l := range r.layers {
+		if l.size < 0 || l.size > p.limits.Bytes-progress.Total {
+			return 0, fmt.Errorf("its layers are larger than %d GiB, which is the limit", p.limits.Bytes>>30)
+		}
+		progress.Total += l.size
+	}
+	tree, err := unpack.New(dir, p.limits)
+	if err != nil {
+		return 0, err
+	}
+	defer tree.Close()
+	advance := func(n int) {
+		progress.Done += int64(n)
+		p.Progress(progress)
+		whole := cmp.Or(r.packedSize, progress.Total)
+		tree.SetPacked(unpack.Packed{Read: min(progress.Done, whole), Total: min(progress.Total, whole)})
+	}
+	for i, l := range r.layers {
+		if err := l.apply(ctx, tree, advance); err != nil {
+			return 0, fmt.Errorf("layer %d of %d: %w", i+1, len(r.layers), err)
+		}
+	}
+	return tree.Finish()
+}
+
+// apply checks both of the layer's digests. Only diffID is part of the image's ID,
+// so without that check one image could put its files under the ID of another.
+func (l layer) apply(ctx context.Context, tree *unpack.Tree, advance func(int)) error {
+	blob, err := l.open()
+	if err != nil {
+		return err
+	}
+	defer blob.Close()
+	packed := verify(blob, l.digest, l.size, "the manifest")
+	if err := l.unpack(ctx, tree, &watched{from: packed, advance: advance}); err != nil {
+		return packed.blame(err)
+	}
+	_, err = io.Copy(io.Discard, packed)
+	return err
+}
+
+func (l layer) unpack(ctx context.Context, tree *unpack.Tree, packed io.Reader) error {
+	plain, err := decompress(packed)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	return tree.Apply(ctx, verify(plain, l.diffID, unknownSize, "the image's config"))
+}
+
+func isFullDisk(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
+func (p *puller) explainFullDisk(err error) error {
+	if isFullDisk(err) {
+		return fmt.Errorf("%w; make room in %s with egressbox images remove, or set EGRESSBOX_STORE to a directory on another disk", err, p.store.Path())
+	}
+	return err
+}
+
+// compression names the format that start is the beginning of. Media types are often wrong, and archives have none.
+func compression(start []byte) string {
+	switch {
+	case bytes.HasPrefix(start, []byte("\x1f\x8b\x08")):
+		return "gzip"
+	case bytes.HasPrefix(start, []byte("\x28\xb5\x2f\xfd")),
+		len(start) >= 4 && start[0]&0xf0 == 0x50 && string(start[1:4]) == "\x2a\x4d\x18": // a skippable frame
+		return "zstd"
+	case bytes.HasPrefix(start, []byte("\xfd7zXZ\x00")):
+		return "xz"
+	case len(start) >= magicSize && string(start[:3]) == "BZh" && string(start[4:magicSize]) == "1AY&SY":
+		return "bzip2"
+	}
+	return ""
+}
+
+// magicSize is how much compression needs to see.
+const magicSize = 10
+
+func decompress(from io.Reader) (io.ReadCloser, error) {
+	buffered := bufio.NewReaderSize(from, readSize)
+	start, err := buffered.Peek(magicSize)
+	if err != nil && err != io.EOF {
+		return nil, err
+	}
+	switch format := compression(start); format {
+	case "":
+		return io.NopCloser(buffered), nil
+	case "gzip":
+		return gzip.NewReader(buffered)
+	case "zstd":
+		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderMaxMemory(maxZstdWindow))
+		if err != nil {
+			return nil, err
+		}
+		return decoder.IOReadCloser(), nil
+	default:
+		return nil, fmt.Errorf("it is compressed with %s; only gzip and zstd can be read", format)
+	}
+}
+
+// A watched reader reports its progress.
+type watched struct {
+	from    io.Reader
+	advance func(int)
+}
+
+func (w *watched) Read(p []byte) (int, error) {
+	n, err := w.from.Read(p)
+	w.advance(n)
+	return n, err
+}
+
+const unknownSize = -1
+
+// A verifier returns io.EOF only if all that it read had the right size and digest.
+type verifier struct {
+	from       io.Reader
+	want       v1.Hash
+	hash       hash.Hash // nil without a digest
+	size, read int64
+	// namedBy says where want comes from.
+	namedBy string
+	// err is returned again, since io.ReadFull and bufio may each drop an error once.
+	err error
+}
+
+// verify checks no digest if want is zero.
+func verify(from io.Reader, want v1.Hash, size int64, namedBy string) *verifier {
+	v := &verifier{from: from, want: want, size: size, namedBy: namedBy}
+	if want != (v1.Hash{}) {
+		v.hash, v.err = v1.Hasher(want.Algorithm)
+	}
+	return v
+}
+
+func (v *verifier) Read(p []byte) (n int, err error) {
+	if v.err != nil {
+		return 0, v.err
+	}
+	n, v.err = v.from.Read(p)
+	v.read += int64(n)
+	if v.hash != nil {
+		v.hash.Write(p[:n])
+	}
+	ended := v.err == io.EOF //nolint:errorlint // a wrapped EOF is a failure, and not the end
+	switch {
+	case v.size != unknownSize && v.read > v.size:
+		n, v.err = 0, fmt.Errorf("it is longer than the %d bytes that %s gives", v.size, v.namedBy)
+	case v.read < v.size && (ended || errors.Is(v.err, io.ErrUnexpectedEOF)):
+		v.err = fmt.Errorf("it is cut short, after %d of %d bytes", v.read, v.size)
+	case ended && v.hash != nil:
+		if got := (v1.Hash{Algorithm: v.want.Algorithm, Hex: hex.EncodeToString(v.hash.Sum(nil))}); got != v.want {
+			v.err = fmt.Errorf("wrong digest: it has %s, and %s names %s", got, v.namedBy, v.want)
+		}
+	}
+	return n, v.err
+}
+
+// blame returns the cause of a failure to unpack what v gave. A changed byte upsets gzip or tar long before the digest is known.
+func (v *verifier) blame(failure error) error {
+	if errors.Is(failure, unpack.ErrLimit) || isFullDisk(failure) || v.size-v.read > maxBlameRead {
+		return failure
+	}
+	_, err := io.Copy(io.Discard, v)
+	return cmp.Or(err, failure)
+}

@@ -1,0 +1,117 @@
+package tools
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/base/gitindex"
+	"github.com/egressbox/egressbox/internal/host/grants"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// A repository is what git needs beyond the working directory.
+type repository struct {
+	// top is the work tree, and common the directory with the objects. own is the work tree's git directory, which lies in common.
+	top, common, own string
+}
+
+// findRepository returns the repository of a work tree, if it can be trusted. A .git file may be hostile code's work,
+// and name any repository of the user's. So it counts only if that repository knows of this work tree.
+func findRepository(top string) (repo repository, found bool) {
+	git := top + "/.git"
+	if isGitDir(git) {
+		return repository{top: top, common: git, own: git}, true
+	}
+	own, ok := pointedAt(git, "gitdir: ")
+	if !ok || hostfs.Within(own, top) {
+		return repo, false
+	}
+	common := filepath.Dir(filepath.Dir(own))
+	if back, ok := pointedAt(own+"/gitdir", ""); ok && back == git && filepath.Base(filepath.Dir(own)) == "worktrees" && isGitDir(common) {
+		return repository{top: top, common: common, own: own}, true
+	}
+	// A submodule's lies in that of the work tree around it.
+	if outer := workTreeOf(filepath.Dir(top)); outer != "" {
+		if repo, found = findRepository(outer); found && hostfs.Within(own, repo.own+"/modules") && isGitDir(own) {
+			return repository{top: top, common: own, own: own}, true
+		}
+	}
+	return repository{}, false
+}
+
+// pointedAt returns the resolved path that one of git's pointer files holds.
+func pointedAt(file, prefix string) (string, bool) {
+	text, err := gitindex.ReadText(unix.AT_FDCWD, file)
+	target, ok := strings.CutPrefix(strings.TrimRight(text, "\r\n"), prefix)
+	if err != nil || !ok || target == "" {
+		return "", false
+	}
+	if !filepath.IsAbs(target) {
+		target = filepath.Dir(file) + "/" + target
+	}
+	path, err := hostfs.Resolve(target)
+	return path.Real, err == nil
+}
+
+func isGitDir(dir string) bool {
+	info, err := os.Lstat(dir)
+	_, noHead := os.Lstat(dir + "/HEAD")
+	_, noObjects := os.Lstat(dir + "/objects")
+	return err == nil && info.IsDir() && noHead == nil && noObjects == nil && !hostfs.HoldsHome(dir)
+}
+
+// addRepository shows the rest of the work tree read-only, and the git directory as the working directory is shown.
+func (r *resolver) addRepository() {
+	dir := r.project.dir
+	repo, found := findRepository(r.project.top)
+	if dir == "" || r.project.moved || !found {
+		return
+	}
+	if repo.top != dir && r.accessTo(repo.top) == nil {
+		r.Added.RO, r.root.Searched = append(r.Added.RO, policy.Grant{Path: repo.top}), append(r.root.Searched, repo.top)
+	}
+	r.root.GitDirs = gitDirsOf(repo)
+	if r.accessTo(repo.common) != nil { // the user has said how
+		return
+	}
+	switch r.accessTo(dir) {
+	case &r.granted.Writable:
+		r.Added.RW = append(r.Added.RW, policy.Grant{Path: repo.common})
+	case &r.granted.Overlay:
+		r.Added.Overlay = append(r.Added.Overlay, repo.common)
+	default:
+		if !hostfs.Within(repo.common, repo.top) {
+			r.Added.RO = append(r.Added.RO, policy.Grant{Path: repo.common})
+		}
+	}
+}
+
+// gitDirsOf lists the git directories to protect. Through that of another worktree, the command could make git run its code there.
+func gitDirsOf(repo repository) []string {
+	dirs := slices.Compact([]string{repo.common, repo.own})
+	worktrees, _ := os.ReadDir(repo.common + "/worktrees") // most have none
+	for _, worktree := range worktrees {
+		if dir := filepath.Join(repo.common, "worktrees", worktree.Name()); worktree.IsDir() && dir != repo.own {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// accessTo returns the list of grants that has the innermost one to show path at its own place, or nil.
+func (r *resolver) accessTo(path string) (list *[]grants.Grant) {
+	longest := 0
+	for _, candidate := range []*[]grants.Grant{&r.granted.ReadOnly, &r.granted.Writable, &r.granted.Overlay, &r.granted.Hidden} {
+		for _, grant := range *candidate {
+			if grant.Dest == grant.Real && hostfs.Within(path, grant.Real) && len(grant.Real) >= longest {
+				list, longest = candidate, len(grant.Real)
+			}
+		}
+	}
+	return list
+}

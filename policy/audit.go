@@ -1,0 +1,4 @@
+package policy
+
+// AuditStdout is the value of Config.Audit that means this process's standard output.
+const AuditStdout = "-"
