@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from images import debian_image
 from lab import SYSTEM_PYTHON, USER, far_side, write_wheel
 
 
@@ -32,6 +33,21 @@ def contained(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]
     yield
     assert int(urllib.request.urlopen("http://203.0.113.1/leaked").read()) == 0
     assert "forbidden" not in far_side("dns.log")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def store(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
+    """No test uses the images and snapshots of whoever runs it."""
+    path = tmp_path_factory.mktemp("store")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EGRESSBOX_STORE", str(path))
+        yield path
+
+
+@pytest.fixture(scope="session")
+def debian(tmp_path_factory: pytest.TempPathFactory) -> str:
+    """A value for ``image``; see debian_image."""
+    return debian_image(tmp_path_factory.mktemp("debian"))
 
 
 @pytest.fixture

@@ -1,19 +1,54 @@
 """Run untrusted code so that it reaches only the hosts you name.
 
-    from egressbox import Sandbox
+    from egressbox import Sandbox, Session
 
     result = Sandbox(allow=["api.internal:443"], memory="256M").run_code("print(6 * 7)")
 
-The adapters are in egressbox.autogen, egressbox.autogen_classic, egressbox.ag2 and egressbox.metagpt.
+    with Session(memory="1G") as session:  # one sandbox, whose files and variables last
+        session.run_code("x = 6")
+        session.run_code("x * 7").value
+
+Each adapter is a module with its framework's name, such as egressbox.autogen, egressbox.inspect or egressbox.ray.
 """
 
 from typing import TYPE_CHECKING
 
-from ._result import Change, Result, SandboxError
+from ._async_session import AsyncProcess, AsyncSession
+from ._doctor import Check, Diagnosis, doctor
+from ._files import Entry
+from ._pool import Pool
+from ._questions import Answer, Question
+from ._result import Cell, CellError, Change, Result, SandboxError, SessionEnded
 from ._sandbox import Sandbox
+from ._session import Session
 from ._settings import Settings
+from ._spawned import Process
+from ._store import Snapshot, remove_snapshots, snapshots
 
-__all__ = ["Change", "Result", "Sandbox", "SandboxError", "Settings"]
+__all__ = [
+    "Answer",
+    "AsyncProcess",
+    "AsyncSession",
+    "Cell",
+    "CellError",
+    "Change",
+    "Check",
+    "Diagnosis",
+    "Entry",
+    "Pool",
+    "Process",
+    "Question",
+    "Result",
+    "Sandbox",
+    "SandboxError",
+    "Session",
+    "SessionEnded",
+    "Settings",
+    "Snapshot",
+    "doctor",
+    "remove_snapshots",
+    "snapshots",
+]
 
 if TYPE_CHECKING:
     __version__: str

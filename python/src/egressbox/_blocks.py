@@ -12,9 +12,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Callable, Protocol
 
-from ._process import Cancelled, IsCancelled
+from ._call import Cancelled, Command, IsCancelled, encode
 from ._result import Result, explain
-from ._sandbox import Sandbox, encode
+from ._sandbox import Sandbox
 from ._settings import Paths, Strings
 from ._tempdir import log
 from ._workspace import Workspace
@@ -55,6 +55,7 @@ class Outcome:
     exit_code: int = 0
     output: str = ""
     files: list[Path] = field(default_factory=list)
+    images: list[Path] = field(default_factory=list)
 
     @property
     def code_file(self) -> str | None:
@@ -132,38 +133,46 @@ class BlockRunner:
             outcome.output += "Filename is not in the workspace"
             return
 
-        sandbox, path = self.workspace.sandbox, self.workspace.directory / name
-        result = self._save(sandbox, path, code, cancelled)
+        path = self.workspace.directory / name
+        result = self._save(path, code, cancelled)
         if result.exit_code == 0:
             outcome.files.append(path)
-            if languages[language]:
-                result = sandbox._run([*_program(sandbox, language), path], b"", None, cancelled)
-            else:
-                outcome.output += f"Code saved to {path}\n"
+        if result.exit_code == 0 and languages[language]:
+            result = self._execute(language, path, code, outcome, cancelled)
+        else:
+            outcome.output += (f"Code saved to {path}\n" if result.exit_code == 0 else "") + _text_of(result)
         outcome.exit_code = result.exit_code
-        outcome.output += result.stderr + result.stdout + explain(result)
         if result.timed_out:
             outcome.output += "\nTimeout"
 
-    def _save(self, sandbox: Sandbox, path: Path, code: str, cancelled: IsCancelled) -> Result:
-        return sandbox._run([sandbox._python, "-I", "-S", "-c", _SAVE, path], code, None, cancelled)
+    def _run(self, command: Command, stdin: str, cancelled: IsCancelled) -> Result:
+        return self.workspace.sandbox._run(command, stdin, None, cancelled)
+
+    def _execute(self, language: str, path: Path, code: str, outcome: Outcome, cancelled: IsCancelled) -> Result:
+        """Run a block that has been saved, and add its output to outcome."""
+        result = self._run([*_program(self.workspace._base, language), path], "", cancelled)
+        outcome.output += _text_of(result)
+        return result
+
+    def _save(self, path: Path, code: str, cancelled: IsCancelled) -> Result:
+        return self._run([self.workspace._base._python, "-I", "-S", "-c", _SAVE, path], code, cancelled)
 
     def _load_functions(self, cancelled: IsCancelled) -> None:
         """Install the functions' packages, save their module and check that it loads. All of it happens inside."""
-        sandbox, path = self.workspace.sandbox, self.workspace.directory / f"{self.functions_module}.py"
+        python, path = self.workspace._base._python, self.workspace.directory / f"{self.functions_module}.py"
         source = self.functions_source(self.functions)
         packages = [name for function in self.functions for name in getattr(function, "python_packages", ())]
         if packages:
-            result = sandbox._run([sandbox._python, "-m", "pip", "install", *packages], b"", None, cancelled)
+            result = self._run([python, "-m", "pip", "install", *packages], "", cancelled)
             if result.timed_out:
                 raise ValueError("Pip install timed out")
             if result.exit_code != 0:
                 raise ValueError(f"Pip install failed. {result.stdout}, {result.stderr}{explain(result)}")
-        result = self._save(sandbox, path, source, cancelled)
+        result = self._save(path, source, cancelled)
         if result.exit_code == 0:
-            result = sandbox._run([sandbox._python, path], b"", None, cancelled)
+            result = self._run([python, path], "", cancelled)
         if result.exit_code != 0:
-            raise ValueError(f"Functions failed to load: {result.stderr}{result.stdout}{explain(result)}")
+            raise ValueError(f"Functions failed to load: {_text_of(result)}")
 
     def remove(self, path: Path) -> None:
         """Remove a saved file, following no link that the code has put on the way to it."""
@@ -180,6 +189,10 @@ class BlockRunner:
         except OSError as error:
             # Quoted, because the model chose the name.
             log.error("Failed to delete temporary file %r: %s", str(path), error.strerror or error)
+
+
+def _text_of(result: Result) -> str:
+    return result.stderr + result.stdout + explain(result)
 
 
 def _generated_name(code: str, language: str) -> str:

@@ -30,13 +30,14 @@ class Interpreter:
     def __init__(self, executable: str) -> None:
         self.executable = without_dot_dot(executable)
         self.prefixes = _prefixes(Path(self.executable))
-        self.sites = [path for prefix in self.prefixes for path in prefix.glob("lib/python3*/site-packages")]
         self.search_path: list[Path] = []
         self.env: dict[str, str] = {}
         # The directories that work at another path too: a virtual environment, and those that env names.
         self.movable = [prefix for prefix in self.prefixes if (prefix / "pyvenv.cfg").is_file()]
         if self.executable == without_dot_dot(sys.executable):
             self._add_callers_packages()
+        else:
+            self.sites = [path for prefix in self.prefixes for path in prefix.glob("lib/python3*/site-packages")]
 
     def _add_callers_packages(self) -> None:
         self.prefixes += [Path(without_dot_dot(name)) for name in (sys.prefix, sys.base_prefix)]
@@ -61,6 +62,8 @@ class Interpreter:
         writable = [path.resolve() for path in writable]
         shown = [path for path in self.sites if not path.parent.parent.is_symlink()]  # not lib again, as lib64
         for prefix in set(self.prefixes):
+            if _below(prefix, _SYSTEM):
+                continue
             if _within(prefix, writable) and not _holds(prefix, [*private, *writable]):
                 shown.append(prefix)  # all of it is visible already
             else:
@@ -73,7 +76,7 @@ class Interpreter:
 
         result: list[Path] = []
         for path in sorted(set(shown)):
-            covered = any(path.is_relative_to(other) for other in [*result, *_SYSTEM])
+            covered = _below(path, [*result, *_SYSTEM])
             usable = ":/" not in str(path) and os.path.exists(path)  # that would read as PATH:/DEST
             if usable and not covered and not _is_hidden(path, hidden):
                 result.append(path)
@@ -117,8 +120,14 @@ def _private_directories(own_home: str) -> list[Path]:
 
 
 def _holds(directory: Path, real_paths: Iterable[Path]) -> bool:
-    parts = directory.resolve().parts
-    return any(path.parts[: len(parts)] == parts for path in real_paths)
+    real = directory.resolve()
+    return any(_below(path, [real]) for path in real_paths)
+
+
+def _below(path: Path, directories: Iterable[Path]) -> bool:
+    """Compare names alone. Path.is_relative_to does that too, at ten times the cost to each run."""
+    parts = path.parts
+    return any(parts[: len(other.parts)] == other.parts for other in directories)
 
 
 def _within(path: Path, directories: Iterable[Path]) -> bool:

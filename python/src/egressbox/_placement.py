@@ -26,7 +26,7 @@ class Placement:
     def __init__(self, interpreter: Interpreter, settings: Mapping[str, Any]) -> None:
         self._interpreter = interpreter
         granted = grants(settings, "ro", "live", "rw", "overlay", "scratch")
-        writable = [grant.source for grant in grants(settings, "rw", "overlay", "scratch")]
+        writable = [grant.source for grant in grants(settings, "rw", "overlay", "scratch", "home")]
         hidden = [Path(name) for name in settings.get("hide", [])]
         named = [grant.dest for grant in granted]
         self._paths = [path for path in interpreter.paths(writable, hidden) if Path(path) not in named]

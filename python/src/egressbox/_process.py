@@ -2,60 +2,21 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import errno
-import fcntl
 import json
 import os
-import select
-import selectors
 import shutil
 import subprocess
-import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
-from io import FileIO
 from pathlib import Path
-from typing import IO, Callable, TypeVar
+from typing import IO, Any
 
-from ._output import Head, HeadAndTail
+from . import _pipes
+from ._call import CANCEL_INTERVAL, Call, Cancelled
 from ._result import Change, Result, SandboxError
 
-T = TypeVar("T")
-IsCancelled = Callable[[], bool]
-
-# Seconds between looks at whether the run was cancelled.
-_CANCEL_INTERVAL = 0.05
 # Seconds that the binary gets to kill the tree and tidy up. After SIGKILL the tree dies all the same.
 _GRACE = 5
-_CHUNK = 1 << 16  # a pipe's capacity
-
-# Our ends of the pipes of every run. A fork of the caller closes its copies of them. With a copy of stdin,
-# the command would never see the end of its input. With one of the result pipe, the run would outlive both
-# cancellation and the caller, because the binary ends the run when that pipe's last reader is gone.
-_pipes: set[IO[bytes]] = set()
-# Held while pipes are made or closed, and by os.fork, so that a fork has no pipe that is not in _pipes.
-_pipes_lock = threading.RLock()
-
-
-def _close(pipe: IO[bytes]) -> None:
-    with _pipes_lock:
-        _pipes.discard(pipe)
-        pipe.close()
-
-
-def _close_all_in_fork() -> None:
-    _pipes_lock.release()
-    for pipe in list(_pipes):
-        _close(pipe)
-
-
-os.register_at_fork(before=_pipes_lock.acquire, after_in_parent=_pipes_lock.release, after_in_child=_close_all_in_fork)
-
-
-class Cancelled(Exception):
-    """The run was cancelled, and its processes are dead."""
 
 
 def find_binary() -> str:
@@ -74,50 +35,35 @@ def find_binary() -> str:
     return binary
 
 
-def execute(
-    arguments: Sequence[str], environ: Mapping[str, str], stdin: bytes, cap: int, cancelled: IsCancelled
-) -> Result:
-    """Run ``egressbox run ARGUMENTS``. However this returns or raises, the command's tree is dead."""
-    if cancelled():
-        raise Cancelled
-    binary = find_binary()
-    stdout, stderr = Head(cap), HeadAndTail(cap)
-    with contextlib.ExitStack() as cleanup:
-        with _pipes_lock:
-            report, writer = _result_pipe()
-            _pipes.add(report)
-            cleanup.callback(_close, report)
-            try:
-                process = _start([binary, "run", f"--result-fd={writer}", *arguments], environ, bool(stdin), writer)
-            finally:
-                os.close(writer)
-            cleanup.callback(_end, process, report)
-            _pipes.update(filter(None, (process.stdin, process.stdout, process.stderr)))
-        summary = _exchange(process, report, stdin, stdout, stderr, cancelled)
-    return _result(stdout, stderr, summary, process.returncode)
+def start_binary(
+    subcommand: str,
+    arguments: Sequence[str],
+    environ: Mapping[str, str],
+    ends: Mapping[str, _pipes.Pipe],
+    **streams: Any,
+) -> subprocess.Popen[bytes]:
+    """Start the binary. Each of ends goes to it under the flag of that name, and is closed here."""
+    with _pipes.lock:
+        passed = {flag: _pipes.for_child(end) for flag, end in ends.items()}
+        try:
+            argv = [
+                find_binary(),
+                subcommand,
+                *(f"--{flag}={end.fileno()}" for flag, end in passed.items()),
+                *arguments,
+            ]
+            process = _popen(argv, env=environ, pass_fds=[end.fileno() for end in passed.values()], **streams)
+        finally:
+            _pipes.close(*passed.values())
+        for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+            _pipes.keep(pipe)
+    return process
 
 
-def _result_pipe() -> tuple[FileIO, int]:
-    reader, writer = os.pipe()
+def _popen(argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
     try:
-        # A caller that has closed its standard streams gets their numbers, which the binary needs for its own.
-        return FileIO(reader), fcntl.fcntl(writer, fcntl.F_DUPFD_CLOEXEC, 3)
-    finally:
-        os.close(writer)
-
-
-def _start(argv: list[str], environ: Mapping[str, str], has_input: bool, result_fd: int) -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(
-            argv,
-            env=environ,
-            stdin=subprocess.PIPE if has_input else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
-            pass_fds=[result_fd],
-            start_new_session=True,  # keeps the caller's terminal, and its Ctrl-C, with the caller
-        )
+        # A new session keeps the caller's terminal, and its Ctrl-C, with the caller.
+        return subprocess.Popen(argv, bufsize=0, start_new_session=True, **options)
     except OSError as error:
         if error.errno == errno.E2BIG:
             raise SandboxError(
@@ -127,50 +73,9 @@ def _start(argv: list[str], environ: Mapping[str, str], has_input: bool, result_
         raise SandboxError(f"cannot start {argv[0]}: {error.strerror}") from error
 
 
-def _exchange(
-    process: subprocess.Popen[bytes], report: FileIO, stdin: bytes, stdout: Head, stderr: Head, cancelled: IsCancelled
-) -> bytearray:
-    """Feed stdin, fill stdout and stderr, and return what the report holds."""
-    assert process.stdout is not None
-    assert process.stderr is not None
-    summary = bytearray()
-    pending = memoryview(stdin)
-    with selectors.PollSelector() as selector:
-        for pipe, kept in ((process.stdout, stdout), (process.stderr, stderr), (report, summary)):
-            selector.register(pipe, selectors.EVENT_READ, kept)
-        if process.stdin is not None:
-            selector.register(process.stdin, selectors.EVENT_WRITE)
-        while selector.get_map():
-            if cancelled():
-                raise Cancelled
-            ready = selector.select(_CANCEL_INTERVAL)
-            if not ready and process.poll() is not None and not selector.select(0):
-                break  # a fork made by C code, which runs no hook of ours, holds a copy of some pipe
-            for key, _ in ready:
-                if process.stdin is not None and key.fileobj is process.stdin:
-                    pending = _feed(process.stdin, pending)
-                    if not pending:
-                        selector.unregister(process.stdin)
-                        _close(process.stdin)
-                elif chunk := os.read(key.fd, _CHUNK):
-                    key.data.extend(chunk)
-                else:
-                    selector.unregister(key.fileobj)
-    return summary
-
-
-def _feed(pipe: IO[bytes], pending: memoryview) -> memoryview:
-    """Write as much as cannot block, and return the rest."""
-    try:
-        return pending[pipe.write(pending[: select.PIPE_BUF]) :]
-    except BrokenPipeError:
-        return pending[:0]
-
-
-def _end(process: subprocess.Popen[bytes], report: FileIO) -> None:
-    """End the run, if it has not ended, and wait until its tree is dead."""
-    for pipe in filter(None, (report, process.stdout, process.stderr)):
-        _close(pipe)
+def end_binary(process: subprocess.Popen[bytes], *readers: _pipes.Pipe | None) -> None:
+    """End the binary, if it has not ended, by closing its result pipe among readers. Wait until its tree is dead."""
+    _pipes.close(*readers, process.stdout, process.stderr)
     try:
         process.wait(_GRACE)
     except subprocess.TimeoutExpired:
@@ -178,55 +83,79 @@ def _end(process: subprocess.Popen[bytes], report: FileIO) -> None:
         process.wait()
     finally:
         # Last, or the command could take a part of its input for the whole.
-        if process.stdin is not None:
-            _close(process.stdin)
+        _pipes.close(process.stdin)
 
 
-def _result(stdout: Head, stderr: Head, summary: bytearray, status: int) -> Result:
-    errors = stderr.text()
+class Run:
+    """One ``egressbox run ARGUMENTS``. It must be ended."""
+
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        environ: Mapping[str, str],
+        *,
+        has_input: bool,
+        merged: bool,
+        ends: Mapping[str, _pipes.Pipe] | None = None,
+    ) -> None:
+        self._report: IO[bytes]
+        self._report, writer = _pipes.make()
+        try:
+            self.process = start_binary(
+                "run",
+                arguments,
+                environ,
+                {"result-fd": writer, **(ends or {})},
+                stdin=subprocess.PIPE if has_input else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT if merged else subprocess.PIPE,
+            )
+        except BaseException:
+            _pipes.close(self._report)
+            raise
+
+    def end(self) -> None:
+        end_binary(self.process, self._report)
+
+    def collect(self, call: Call, stdin: bytes) -> Result:
+        """Feed stdin and take the output, until the result has come. The command's tree is then dead."""
+        pump, summary = _pipes.Pump(), bytearray()
+        for pipe, kept in ((self.process.stdout, call.stdout), (self.process.stderr, call.stderr)):
+            if pipe is not None:
+                pump.read(pipe, kept)
+        pump.read(self._report, summary)
+        if self.process.stdin is not None:
+            pump.write(self.process.stdin, stdin)
+        # Not until the pipes end: a fork made by C code, which runs no hook of ours, may hold a copy of one.
+        while not summary.endswith(b"\n"):
+            if call.cancelled():
+                raise Cancelled
+            if not pump.step(CANCEL_INTERVAL) and self.process.poll() is not None:
+                break
+        pump.drain()
+        return _result(call, summary, self.process.returncode)
+
+
+def _result(call: Call, summary: bytearray, status: int) -> Result:
     try:
         report = json.loads(summary)
     except ValueError:
         # It refused its arguments, or was killed.
-        cause = errors.strip() if status == 125 else ""
+        cause = call.errors.text().strip() if status == 125 else ""
         raise SandboxError(cause or f"egressbox ended with status {status} and gave no result") from None
     if report.get("error"):
         raise SandboxError(report["error"])
     return Result(
-        stdout=stdout.text(),
-        stderr=errors,
+        **call.collected(),
         exit_code=report["exit_code"],
         blocked=report.get("blocked") or [],
         limit=report.get("limit") or None,
-        truncated=stdout.truncated or stderr.truncated,
-        changes=[Change(change["path"], change["kind"]) for change in report.get("changes") or []],
+        changes=changes_in(report),
+        run_id=report.get("run_id", ""),
+        cpu_time=report.get("cpu_time", 0) / 1e9,
+        peak_memory=report.get("peak_memory", 0),
     )
 
 
-async def in_thread(work: Callable[[IsCancelled], T]) -> T:
-    """Await blocking work. A cancelled task tells the work so, and waits until it has stopped.
-
-    Each call has a thread of its own: the loop's shared pool would cap how many sandboxes run at once.
-    """
-    loop = asyncio.get_running_loop()
-    stop, stopped = threading.Event(), asyncio.Event()
-    outcome: Future[T] = Future()  # not asyncio's, which logs an exception that nobody has asked for
-
-    def run() -> None:
-        try:
-            outcome.set_result(work(stop.is_set))
-        except BaseException as error:
-            outcome.set_exception(error)
-        with contextlib.suppress(RuntimeError):  # the loop is closed, so nobody waits
-            loop.call_soon_threadsafe(stopped.set)
-
-    threading.Thread(target=run, name="egressbox", daemon=True).start()
-    try:
-        await stopped.wait()
-    except asyncio.CancelledError:
-        stop.set()
-        while not stopped.is_set():
-            with contextlib.suppress(asyncio.CancelledError):  # cancelled again
-                await stopped.wait()
-        raise
-    return outcome.result()
+def changes_in(report: Mapping[str, Any]) -> list[Change]:
+    return [Change(change["path"], change["kind"]) for change in report.get("changes") or []]

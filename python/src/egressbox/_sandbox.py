@@ -4,30 +4,62 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Union
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._interpreter import Interpreter
-from ._placement import Placement
-from ._process import IsCancelled, execute, in_thread
+from ._call import (
+    MAX_OUTPUT,
+    MAX_SHELL_ARGUMENT,
+    SUFFIXES,
+    Call,
+    Cancelled,
+    Command,
+    Input,
+    IsCancelled,
+    RunOptions,
+    arguments_of,
+    encode,
+    known_language,
+    never,
+    program_for,
+)
+from ._launch import HostLaunch, ImageLaunch, Launch, noting_absence, python_of
+from ._pip import SESSION_PREFIX, SESSION_STARTUP, pip_search_paths, pip_variables
+from ._process import Run
+from ._questions import OnQuestion
 from ._result import Result
-from ._settings import Settings, StrPath, normalise, to_flags
+from ._session import Session
+from ._settings import Settings, merge, merge_variables, normalise, to_flags
+from ._store import is_on_image
 from ._tempdir import holding
+from ._threads import with_callbacks
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Input = Union[str, bytes, bytearray, memoryview, None]
+    from ._pool import Pool
 
-# Bytes kept of stdout, and of stderr: more than a model can read, and little for the caller to hold.
-_MAX_OUTPUT = 1 << 20
-_SUFFIXES = {"python": "py", "bash": "sh", "sh": "sh", "javascript": "js"}
-_ALIASES = {"py": "python", "python3": "python", "shell": "sh", "js": "javascript", "node": "javascript"}
 # Where a run's own files, such as run_code's, appear inside: outside /tmp, which a grant may replace with the host's.
-_CODE_DIRECTORY = "/egressbox"
-# A longer shell string goes in a file. Linux takes 128 KiB for one argument, and on a small stack for all together.
-_MAX_SHELL_ARGUMENT = 64 << 10
+CODE_DIRECTORY = "/egressbox"
+
+
+class Job(NamedTuple):
+    """All that one run needs."""
+
+    launch: Launch
+    argv: list[str]
+    files: Mapping[str, bytes]
+    """To be shown in CODE_DIRECTORY."""
+    stdin: bytes
+    timeout: float | str | None
+    call: Call
+
+    def last_words(self) -> list[str]:
+        """Return the end of the binary's command line, which does not shape the sandbox."""
+        flags = to_flags(normalise({"timeout": self.timeout}))[0]
+        if self.call.cwd:
+            flags.append(f"--start-in={self.call.cwd}")
+        return [*flags, "--", *self.launch.command(self.argv)]
 
 
 class Sandbox:
@@ -37,130 +69,149 @@ class Sandbox:
     shared between threads. Relative paths are resolved when it is made.
     """
 
+    _first: Mapping[str, str] = {}
+    """Directories that an adapter puts in front of PATH and PYTHONPATH."""
+
     def __init__(self, **settings: Unpack[Settings]) -> None:
         self._settings = normalise(settings)
 
     def __repr__(self) -> str:
         return " ".join(["<egressbox.Sandbox", *to_flags(self._settings)[0]]) + ">"
 
-    def run(self, command: str | Sequence[StrPath], *, input: Input = b"", timeout: float | None = None) -> Result:
+    def run(
+        self, command: Command, *, input: Input = b"", timeout: float | None = None, **options: Unpack[RunOptions]
+    ) -> Result:
         """Run a list of arguments, or a string with ``sh -c``.
 
         A command that fails is a Result. SandboxError means that the sandbox failed.
         ``timeout`` replaces the setting of that name for this run.
+        On an image, a list follows the entrypoint, and an empty one is the image's own command. A string does not.
         """
-        return self._run(command, input, timeout, never)
+        return self._run(command, input, timeout, never, **options)
 
     def run_code(
-        self, code: str, language: str = "python", *, input: Input = b"", timeout: float | None = None
+        self,
+        code: str,
+        language: str = "python",
+        *,
+        input: Input = b"",
+        timeout: float | None = None,
+        **options: Unpack[RunOptions],
     ) -> Result:
         """Run source text in ``python``, ``bash``, ``sh`` or ``javascript``. ``Python``, ``py`` and the like do too."""
-        return self._run_code(code, language, input, timeout, never)
+        return self._run_code(code, language, input, timeout, never, **options)
 
     async def arun(
-        self, command: str | Sequence[StrPath], *, input: Input = b"", timeout: float | None = None
+        self, command: Command, *, input: Input = b"", timeout: float | None = None, **options: Unpack[RunOptions]
     ) -> Result:
-        """Like `run`. Cancelling the task kills the command's whole tree."""
-        return await in_thread(lambda cancelled: self._run(command, input, timeout, cancelled))
+        """Like `run`. Cancelling the task kills the command's whole tree. Callbacks run in the event loop."""
+        return await with_callbacks(
+            options, lambda options, cancelled: self._run(command, input, timeout, cancelled, **options)
+        )
 
     async def arun_code(
-        self, code: str, language: str = "python", *, input: Input = b"", timeout: float | None = None
+        self,
+        code: str,
+        language: str = "python",
+        *,
+        input: Input = b"",
+        timeout: float | None = None,
+        **options: Unpack[RunOptions],
     ) -> Result:
-        """Like `run_code`. Cancelling the task kills the code's whole tree."""
-        return await in_thread(lambda cancelled: self._run_code(code, language, input, timeout, cancelled))
+        """Like `run_code`, as `arun` is like `run`."""
+        return await with_callbacks(
+            options, lambda options, cancelled: self._run_code(code, language, input, timeout, cancelled, **options)
+        )
+
+    def session(
+        self, *, detach: bool = False, idle_timeout: float | None = None, on_question: OnQuestion | None = None
+    ) -> Session:
+        """Start a `Session` under this policy. The setting ``timeout`` is then for the whole session."""
+        return Session(detach=detach, idle_timeout=idle_timeout, on_question=on_question, **self._settings)
+
+    def pool(self, size: int) -> Pool:
+        """Return a `Pool`, which keeps this many sandboxes made ahead. It must be closed."""
+        from ._pool import Pool  # which imports this module
+
+        return Pool(size, **self._settings)
 
     @property
     def _python(self) -> str:
-        return self._settings.get("python") or sys.executable
+        return python_of(self._settings, self._on_image())
+
+    def _on_image(self) -> bool:
+        return is_on_image(self._settings)
 
     def _with(self, **settings: Any) -> Sandbox:
         """Return a copy with more settings. Lists and variables add up, search paths go in front."""
-        merged = dict(self._settings)
-        for name, value in normalise(settings).items():
-            if name == "env":
-                value = _merge_variables(merged.get(name, {}), value)
-            elif isinstance(value, list):
-                value = [*merged.get(name, []), *value]
-            merged[name] = value
-        return Sandbox(**merged)
+        copy = Sandbox(**merge(self._settings, settings))
+        copy._first = self._first
+        return copy
+
+    def _searching(self, **first: str) -> Sandbox:
+        """Return a copy with directories in front of PATH or PYTHONPATH. Unlike ``env``, it keeps an image's own."""
+        copy = self._with()
+        copy._first = merge_variables(dict(self._first), first)
+        return copy
 
     def _run_code(
-        self, code: str, language: str, stdin: Input, timeout: float | None, cancelled: IsCancelled
+        self, code: str, language: str, stdin: Input, timeout: float | None, cancelled: IsCancelled, /, **options: Any
     ) -> Result:
-        if language_named(language) not in _SUFFIXES:
-            raise ValueError(f"unknown language {language!r}; use one of {', '.join(_SUFFIXES)}")
-        language = language_named(language)
-        name = f"main.{_SUFFIXES[language]}"
-        box = self._with(env={"PYTHONPATH": "."}) if language == "python" else self  # as if the file lay in "."
-        argv = [*self._program(language), f"{_CODE_DIRECTORY}/{name}"]
-        return box._execute(argv, {name: encode(code)}, stdin, timeout, cancelled)
+        language = known_language(language)
+        name = f"main.{SUFFIXES[language]}"
+        call = self._call(options, cancelled)
+        first = {"PYTHONPATH": "."} if language == "python" else {}  # as if the file lay in "."
+        launch = self._launch(first, composed=True)
+        argv = [*program_for(language, launch.python), f"{CODE_DIRECTORY}/{name}"]
+        result = self._execute(self._job(launch, argv, {name: encode(code)}, stdin, timeout, call))
+        return noting_absence(result, launch, argv[0])
 
     def _program(self, language: str) -> list[str]:
         """Return the arguments that run a file of this language."""
-        if language == "python":
-            return [self._python, "-u"]  # unbuffered, so that output survives a timeout
-        return ["node" if language == "javascript" else language]
+        return program_for(language, self._python)
 
     def _run(
-        self, command: str | Sequence[StrPath], stdin: Input, timeout: float | None, cancelled: IsCancelled
+        self, command: Command, stdin: Input, timeout: float | None, cancelled: IsCancelled, /, **options: Any
     ) -> Result:
-        argv = ["sh", "-c", command] if isinstance(command, str) else [os.fsdecode(arg) for arg in command]
-        if not argv:
-            raise ValueError("the command is empty")
-        if any("\0" in argument for argument in argv):
-            raise ValueError("the command contains a NUL character")
-        files = {}
-        if isinstance(command, str) and len(os.fsencode(command)) > _MAX_SHELL_ARGUMENT:
-            argv, files = ["sh", "-c", f". {_CODE_DIRECTORY}/command"], {"command": os.fsencode(command)}
-        return self._execute(argv, files, stdin, timeout, cancelled)
+        call, launch = self._call(options, cancelled), self._launch({}, composed=isinstance(command, str))
+        argv, files = arguments_of(command, may_be_empty=isinstance(launch, ImageLaunch)), {}
+        if isinstance(command, str) and len(os.fsencode(command)) > MAX_SHELL_ARGUMENT:
+            argv, files = ["sh", "-c", f". {CODE_DIRECTORY}/command"], {"command": os.fsencode(command)}
+        return self._execute(self._job(launch, argv, files, stdin, timeout, call))
 
-    def _execute(
-        self, argv: list[str], files: Mapping[str, bytes], stdin: Input, timeout: float | None, cancelled: IsCancelled
-    ) -> Result:
-        """Run argv with the interpreter shown, and with files in _CODE_DIRECTORY."""
-        interpreter = Interpreter(self._python)
-        placement = Placement(interpreter, self._settings)
-        box = self._with(timeout=timeout, ro=placement.grants(), hide=placement.credentials())
-        env = placement.variables(_merge_variables(interpreter.env, self._settings.get("env", {})))
-        path = placement.search_path(os.pathsep.join([os.path.dirname(interpreter.executable), *os.get_exec_path()]))
-        if launchers := placement.launchers():
-            files = {**files, **{f"bin/{name}": text for name, text in launchers.items()}}
-            originals = placement.inside(os.path.dirname(interpreter.executable))
-            env["PATH"] = (env.get("PATH") or path).replace(originals, f"{_CODE_DIRECTORY}/bin:{originals}")
+    def _call(self, options: Mapping[str, Any], cancelled: IsCancelled) -> Call:
+        if cancelled():
+            raise Cancelled
+        return Call(options, RunOptions, self._settings.get("max_output", MAX_OUTPUT), cancelled)
 
+    def _launch(self, first: Mapping[str, str], *, composed: bool) -> Launch:
+        """A command that this package has composed would mean nothing to an image's entrypoint."""
+        settings = {name: value for name, value in self._settings.items() if name != "timeout"}
+        first = merge_variables(dict(self._first), dict(first))
+        if self._on_image():
+            return ImageLaunch({**settings, "no_entrypoint": True} if composed else settings, first)
+        if "from_" in settings:  # the snapshot has what its session's pip has installed
+            settings["env"] = {**pip_variables(SESSION_PREFIX), **settings.get("env", {})}
+            first = merge_variables(pip_search_paths(settings, SESSION_PREFIX, SESSION_STARTUP, on_image=False), first)
+        return HostLaunch(settings, CODE_DIRECTORY, first)
+
+    def _job(
+        self,
+        launch: Launch,
+        argv: list[str],
+        files: Mapping[str, bytes],
+        stdin: Input,
+        timeout: float | None,
+        call: Call,
+    ) -> Job:
+        limit = normalise({"timeout": timeout}).get("timeout", self._settings.get("timeout"))
+        return Job(launch, argv, {**files, **launch.files}, encode(stdin), limit, call)
+
+    def _execute(self, job: Job) -> Result:
+        """Run a job in a new sandbox. However this returns or raises, the command's tree is dead."""
         with contextlib.ExitStack() as cleanup:
-            if files:
-                box = box._with(ro=f"{cleanup.enter_context(holding(files))}:{_CODE_DIRECTORY}")
-            flags, carried = to_flags({**box._settings, "env": env})
-            arguments = [*flags, "--", placement.program(argv[0]), *argv[1:]]
-            environ = {**os.environ, "PATH": path, **carried}
-            return execute(arguments, environ, encode(stdin), self._settings.get("max_output", _MAX_OUTPUT), cancelled)
-
-
-def language_named(name: str) -> str:
-    """Return our name for a language, given one that a model writes after three backticks."""
-    return _ALIASES.get(name.lower(), name.lower())
-
-
-def never() -> bool:
-    """The IsCancelled of a run that only an exception can interrupt."""
-    return False
-
-
-def encode(data: Input) -> bytes:
-    """Return text as UTF-8. A model can produce lone surrogates, which must not raise."""
-    if isinstance(data, str):
-        return data.encode(errors="backslashreplace")
-    if data is None:
-        return b""
-    if not isinstance(data, (bytes, bytearray, memoryview)):
-        raise TypeError(f"expected a string or bytes, not {type(data).__name__}")
-    return bytes(data)
-
-
-def _merge_variables(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    merged = {**old, **new}
-    for name in {"PATH", "PYTHONPATH"} & old.keys() & new.keys():
-        values = (os.environ.get(name) if side[name] is None else side[name] for side in (new, old))
-        merged[name] = os.pathsep.join(filter(None, values))
-    return merged
+            shown = f"{cleanup.enter_context(holding(job.files))}:{CODE_DIRECTORY}" if job.files else None
+            flags, environ = job.launch.command_line(ro=shown, env=job.call.env)
+            run = Run([*flags, *job.last_words()], environ, has_input=bool(job.stdin), merged=job.call.merged)
+            cleanup.callback(run.end)
+            return run.collect(job.call, job.stdin)

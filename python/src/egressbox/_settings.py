@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict, Union
@@ -23,12 +24,18 @@ class Settings(TypedDict, total=False):
     deny: Strings | None
     allow_private: Strings | None
     allow_file: Paths | None
+    deny_file: Paths | None
     preset: Strings | None
+    ask: bool | None
     net: Literal["relay", "routed", "none"] | None
     proxy: str | None
     publish: Strings | None
     max_upload: int | str | None
     secret: Strings | Mapping[str, str] | None
+    image: str | None
+    from_: str | None
+    tool: Strings | None
+    home: StrPath | None
     ro: Paths | None
     live: Paths | None
     rw: Paths | None
@@ -37,8 +44,14 @@ class Settings(TypedDict, total=False):
     overlay_save: StrPath | None
     workdir: StrPath | None
     scratch: StrPath | None
+    workspace: bool | None
+    tmpfs: Strings | None
     env: Strings | Mapping[str, str | None] | None
+    env_file: Paths | None
+    permit: Strings | None
     user: int | str | None
+    fake_root: bool | None
+    no_entrypoint: bool | None
     seccomp: StrPath | None
     timeout: float | str | None
     cpu_time: float | str | None
@@ -47,19 +60,24 @@ class Settings(TypedDict, total=False):
     pids: int | None
     open_files: int | None
     tmp_size: int | str | None
+    disk_size: int | str | None
     config: Paths | None
     name: str | None
     audit: StrPath | None
+    fail_on_block: bool | None
     quiet: bool | None
     python: StrPath | None
     max_output: int | None
 
 
-_TEXT_LISTS = {"allow", "deny", "allow_private", "preset", "publish"}
-_PATH_LISTS = {"allow_file", "ro", "live", "rw", "hide", "overlay", "config"}
-_PATHS = {"overlay_save", "workdir", "scratch", "seccomp", "audit", "python"}
-_TAKE_A_DEST = {"ro", "live", "rw", "scratch"}
+_TEXT_LISTS = {"allow", "deny", "allow_private", "preset", "publish", "tmpfs", "tool", "permit"}
+_PATH_LISTS = {"allow_file", "deny_file", "env_file", "ro", "live", "rw", "hide", "overlay", "config"}
+_PATHS = {"home", "overlay_save", "workdir", "scratch", "seccomp", "audit"}
+_IMAGES_AT_A_PATH = ("oci", "docker-archive", "dir")
+_TAKE_A_DEST = {"ro", "live", "rw", "scratch", "overlay"}
 _NOT_FLAGS = {"python", "max_output"}
+SWITCHES = {"ask", "fail_on_block", "fake_root", "no_entrypoint", "quiet", "workspace"}
+REPEATED = {*_TEXT_LISTS, *_PATH_LISTS, "env", "secret"}
 
 
 def listed(value: Any) -> list[Any]:
@@ -76,7 +94,38 @@ def normalise(settings: Mapping[str, Any]) -> dict[str, Any]:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
             raise TypeError(f"unknown setting {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
-    return {name: _normalise(name, value) for name, value in settings.items() if value is not None}
+    checked = {name: _normalise(name, value) for name, value in settings.items() if value is not None}
+    if "python" in checked and not checked.keys() & {"image", "from_"}:
+        checked["python"] = _host_python(checked["python"])
+    return checked
+
+
+def _host_python(text: str) -> str:
+    """A bare name that is no file here stays as it is, since a policy file or later settings may yet add an image."""
+    return _path("python", text) if "/" in text or os.path.isfile(text) else text
+
+
+def merge(settings: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    """Add to normalised settings. Lists, secrets and variables add up, search paths go in front."""
+    merged = dict(settings)
+    roots = {name: settings[name] for name in ("image", "from_") if name in settings}  # they say where python= lies
+    for name, value in normalise({**roots, **more}).items():
+        if name == "env":
+            value = merge_variables(merged.get(name, {}), value)
+        elif name == "secret":
+            value = {**merged.get(name, {}), **value}
+        elif isinstance(value, list):
+            value = [*merged.get(name, []), *value]
+        merged[name] = value
+    return merged
+
+
+def merge_variables(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    merged = {**old, **new}
+    for name in {"PATH", "PYTHONPATH"} & old.keys() & new.keys():
+        values = (os.environ.get(name) if side[name] is None else side[name] for side in (new, old))
+        merged[name] = os.pathsep.join(filter(None, values))
+    return merged
 
 
 def _normalise(name: str, value: Any) -> Any:
@@ -84,11 +133,22 @@ def _normalise(name: str, value: Any) -> Any:
         return [_text(name, item) for item in listed(value)]
     if name in _PATH_LISTS:
         return [_path(name, item) for item in listed(value)]
+    if (name, value) == ("audit", "-"):
+        raise ValueError("audit: '-' is standard output, which here is the command's; name a file, or 'journal'")
     if name in _PATHS:
         return value if (name, value) == ("audit", "journal") else _path(name, value)
+    if name == "image":
+        return _image(value)
+    if name == "python":
+        text = _text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+        if not text:
+            raise ValueError("python: a path is empty")
+        return text
+    if name == "from_" and not _text(name, value):
+        raise ValueError("from_: the tag is empty; for no snapshot, pass None")
     if name in ("env", "secret"):
         return _variables(name, value)
-    if name == "quiet":
+    if name in SWITCHES:
         return bool(value)
     if name == "max_output" and (not isinstance(value, int) or value < 1):
         raise ValueError(f"max_output: {value!r} is not a positive number of bytes")
@@ -116,9 +176,23 @@ def _path(name: str, value: Any) -> str:
     base = "" if os.path.isabs(text) else os.getcwd()
     path = os.path.join(base, text)
     # Only what the caller wrote in a string may be read as PATH:/DEST.
-    if name in _TAKE_A_DEST and ":/" in (path if literal else f"{base}/"):
+    if name in _TAKE_A_DEST and ":/" in (path if literal else f"{base}/") and not _is_whole_path(name, path):
         raise ValueError(f"{name}: {path!r} would read as PATH:/DEST; rename the directory that ends in a colon")
     return path
+
+
+def _image(value: Any) -> str:
+    if isinstance(value, os.PathLike):
+        raise TypeError("image: say what is at that path, in a string: oci:DIR, docker-archive:FILE or dir:DIR")
+    if not _text("image", value):
+        raise ValueError("image: the name is empty; for the host's root, pass None")
+    kind, _, path = value.partition(":")
+    return f"{kind}:{_path('image', path)}" if kind in _IMAGES_AT_A_PATH and path else str(value)
+
+
+def _is_whole_path(name: str, text: str) -> bool:
+    """An overlay's path that exists has no DEST, whatever colons it holds."""
+    return name == "overlay" and os.path.lexists(text)
 
 
 def _variables(name: str, value: Any) -> dict[str, str | None]:
@@ -139,7 +213,7 @@ class Grant(NamedTuple):
     source: Path
     """On the host."""
     dest: Path
-    """Inside."""
+    """Inside. It may start with ``~``."""
 
 
 def grants(settings: Mapping[str, Any], *names: str) -> list[Grant]:
@@ -147,9 +221,11 @@ def grants(settings: Mapping[str, Any], *names: str) -> list[Grant]:
     found = []
     for name in names:
         for text in listed(settings.get(name)):
-            source, colon, dest = text.rpartition(":/")
-            has_dest = colon and name in _TAKE_A_DEST
-            found.append(Grant(Path(source), Path("/", dest)) if has_dest else Grant(Path(text), Path(text)))
+            parts = re.fullmatch(r"(.*):(~|~?/.*)", text, re.DOTALL)
+            if parts and name in _TAKE_A_DEST and not _is_whole_path(name, text):
+                found.append(Grant(Path(parts[1]), Path(parts[2])))
+            else:
+                found.append(Grant(Path(text), Path(text)))
     return found
 
 
@@ -172,8 +248,12 @@ def to_flags(settings: Mapping[str, Any]) -> tuple[list[str], dict[str, str]]:
             environ.update(HTTPS_PROXY=value, https_proxy=value, NO_PROXY="", no_proxy="")
             value = "env"
         for item in value if isinstance(value, (list, dict)) else [value]:
-            flags.append(f"--{name.replace('_', '-')}={_format(item)}")
+            flags.append(f"{flag_for(name)}={_format(item)}")
     return flags, environ
+
+
+def flag_for(name: str) -> str:
+    return "--" + name.rstrip("_").replace("_", "-")  # "from" is a keyword of Python's
 
 
 def _secret_values(secrets: Mapping[str, str | None]) -> dict[str, str]:

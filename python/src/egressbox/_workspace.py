@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from importlib import resources
 from pathlib import Path
+from typing import Any
 
-from ._interpreter import Interpreter
+from ._pip import pip_files, pip_search_paths, pip_variables
 from ._sandbox import Sandbox
 from ._tempdir import TempDir, give_to_invoker, write_for_all
 
@@ -19,30 +19,18 @@ class Packages(TempDir):
     """Holds ``prefix``, where pip installs, and ``startup``, which adjusts Python and pip to that."""
 
     def _fill(self, path: Path) -> None:
-        source = resources.files("egressbox").joinpath("_sitecustomize.py").read_bytes()
-        write_for_all(path / "startup", {"sitecustomize.py": source})
-        # pip takes the prefix for a virtual environment, and warns if that lacks this file.
-        write_for_all(path / "prefix", {"pyvenv.cfg": b"include-system-site-packages = true\n"})
+        for name, content in pip_files().items():
+            directory, file = name.split("/")
+            write_for_all(path / directory, {file: content})
         give_to_invoker(path / "prefix")
 
 
 def with_packages(sandbox: Sandbox, packages: Path) -> Sandbox:
-    """Make ``pip install`` work inside. The interpreter is read-only, so it writes to the path of a Packages."""
-    interpreter = Interpreter(sandbox._python)
-    path = [os.path.dirname(interpreter.executable), *os.get_exec_path()]
-    if "PATH" in sandbox._settings.get("env", {}):
-        path = []
-    return sandbox._with(
-        rw=f"{packages}/prefix:{_PREFIX}",
-        ro=f"{packages}/startup:{_STARTUP}",
-        env={
-            "PIP_PREFIX": _PREFIX,
-            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-            "PIP_RETRIES": "1",  # a refusal is final; the default spends seconds on it
-            "PYTHONPATH": os.pathsep.join([_STARTUP, *interpreter.site_directories(Path(_PREFIX))]),
-            "PATH": os.pathsep.join([f"{_PREFIX}/bin", *path]),
-        },
+    """Make ``pip install`` work inside, given the path of a Packages."""
+    shown = sandbox._with(
+        rw=f"{packages}/prefix:{_PREFIX}", ro=f"{packages}/startup:{_STARTUP}", env=pip_variables(_PREFIX)
     )
+    return shown._searching(**pip_search_paths(sandbox._settings, _PREFIX, _STARTUP, sandbox._on_image()))
 
 
 class Workspace:
@@ -74,9 +62,13 @@ class Workspace:
         return self._packages.path
 
     @property
-    def sandbox(self) -> Sandbox:
+    def settings(self) -> dict[str, Any]:
         # Quiet, because the adapters append refusals from the result, where the output cap cannot cut them.
-        return with_packages(self._base._with(scratch=self.directory, quiet=True), self.packages)
+        return self._base._with(scratch=self.directory, quiet=True)._settings
+
+    @property
+    def sandbox(self) -> Sandbox:
+        return with_packages(Sandbox(**self.settings)._with(no_entrypoint=True), self.packages)
 
     def close(self) -> None:
         """Remove the packages, and the working directory if it is a temporary one."""

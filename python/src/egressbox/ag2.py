@@ -8,8 +8,9 @@ from typing import Any, cast
 
 from ag2.tools.code import CodeLanguage, CodeRunResult
 
+from ._call import language_named
 from ._result import explain
-from ._sandbox import Sandbox, language_named
+from ._sandbox import Sandbox
 from ._settings import StrPath, listed
 from ._workspace import Workspace
 

@@ -23,17 +23,25 @@ from pydantic import BaseModel
 from typing_extensions import Self
 
 from ._blocks import BlockRunner, executor_sandbox
-from ._process import IsCancelled, in_thread
+from ._call import IsCancelled
 from ._settings import Paths, Strings, without_secrets
+from ._stateful_blocks import StatefulRunner
+from ._threads import in_thread
 from ._workspace import Workspace
 
-__all__ = ["CommandLineCodeResult", "EgressboxCodeExecutor", "EgressboxCodeExecutorConfig"]
+__all__ = ["CommandLineCodeResult", "EgressboxCodeExecutor", "EgressboxCodeExecutorConfig", "StatefulCodeResult"]
 
 
 @dataclass
 class CommandLineCodeResult(CodeResult):
     code_file: str | None
     """The file that the first block was saved to."""
+
+
+@dataclass
+class StatefulCodeResult(CommandLineCodeResult):
+    output_files: list[Path]
+    """The images that the blocks have shown. They are the caller's to remove."""
 
 
 class EgressboxCodeExecutorConfig(BaseModel):
@@ -43,6 +51,7 @@ class EgressboxCodeExecutorConfig(BaseModel):
     work_dir: str | None = None
     functions_module: str = "functions"
     cleanup_temp_files: bool = True
+    stateful: bool | None = None
     settings: dict[str, Any] = {}
     """The keywords of egressbox.Sandbox; fs_read, max_procs and the like are stored as these."""
 
@@ -56,6 +65,7 @@ class EgressboxCodeExecutor(CodeExecutor, Component[EgressboxCodeExecutorConfig]
         net_allow: Destinations that it may reach. There are none by default.
         max_memory_mb: A limit on the memory of all its processes together.
         max_procs: A limit on its processes. The kernel counts threads, so 24 are added for those.
+        stateful: Run all blocks in one session, where Python's variables last and images come back as files.
         **settings: Any other keyword of egressbox.Sandbox.
     """
 
@@ -82,6 +92,7 @@ class EgressboxCodeExecutor(CodeExecutor, Component[EgressboxCodeExecutorConfig]
         net_allow: Strings = (),
         max_memory_mb: int | None = None,
         max_procs: int | None = None,
+        stateful: bool = False,
         **settings: Any,
     ) -> None:
         if not functions_module.isidentifier():
@@ -100,9 +111,8 @@ class EgressboxCodeExecutor(CodeExecutor, Component[EgressboxCodeExecutorConfig]
         self._functions = list(functions)
         self._functions_module = functions_module
         self._cleanup_temp_files = cleanup_temp_files
-        self._runner = BlockRunner(
-            self._workspace, _file_name, self._functions, functions_module, build_python_functions_file
-        )
+        arguments = (self._workspace, _file_name, self._functions, functions_module, build_python_functions_file)
+        self._runner = StatefulRunner(*arguments, timeout) if stateful else BlockRunner(*arguments)
 
     @property
     def timeout(self) -> int:
@@ -140,16 +150,24 @@ class EgressboxCodeExecutor(CodeExecutor, Component[EgressboxCodeExecutorConfig]
         if self._cleanup_temp_files:
             for path in outcome.files:
                 self._runner.remove(path)
+        if isinstance(self._runner, StatefulRunner):
+            return StatefulCodeResult(outcome.exit_code, outcome.output, outcome.code_file, outcome.images)
         return CommandLineCodeResult(outcome.exit_code, outcome.output, outcome.code_file)
 
     async def start(self) -> None:
-        """Nothing needs starting: each block gets its sandbox when it runs."""
+        """Nothing needs starting: the sandbox is made when a block runs."""
 
     async def stop(self) -> None:
         """Remove what pip installed, and the working directory if it is a temporary one."""
+        if isinstance(runner := self._runner, StatefulRunner):
+            await in_thread(lambda _: runner.close())
         self._workspace.close()
 
     async def restart(self) -> None:
+        """With ``stateful``, end the session with its variables, processes and packages. ``work_dir`` stays."""
+        if isinstance(runner := self._runner, StatefulRunner):
+            await in_thread(lambda _: runner.close())
+            return
         warnings.warn(
             "No process outlives its code block, so there is nothing to restart. No action is taken.", stacklevel=2
         )
@@ -161,12 +179,13 @@ class EgressboxCodeExecutor(CodeExecutor, Component[EgressboxCodeExecutorConfig]
             work_dir=str(self._workspace.directory) if self._workspace.given else None,
             functions_module=self._functions_module,
             cleanup_temp_files=self._cleanup_temp_files,
+            stateful=isinstance(self._runner, StatefulRunner) or None,
             settings=settings,
         )
 
     @classmethod
     def _from_config(cls, config: EgressboxCodeExecutorConfig) -> Self:
-        return cls(**config.model_dump(exclude={"settings"}), **config.settings)
+        return cls(**config.model_dump(exclude={"settings"}, exclude_none=True), **config.settings)
 
 
 def _file_name(code: str, directory: Path) -> str | None:

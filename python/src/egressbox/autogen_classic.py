@@ -13,7 +13,7 @@ from autogen.coding.local_commandline_code_executor import LocalCommandLineCodeE
 from autogen.coding.utils import _get_file_name_from_content
 
 from ._blocks import BlockRunner, executor_sandbox
-from ._sandbox import never
+from ._call import never
 from ._settings import Paths, Strings
 from ._workspace import Workspace
 

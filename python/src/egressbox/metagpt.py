@@ -1,4 +1,4 @@
-"""Sandboxes MetaGPT 0.8's RunCode action."""
+"""Sandboxes MetaGPT 0.8's actions RunCode and ExecuteNbCode."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from metagpt.actions.di.execute_nb_code import ExecuteNbCode
 from metagpt.actions.run_code import RunCode
 from metagpt.const import CONFIG_ROOT, METAGPT_ROOT
 
+from ._notebook import Notebooks
 from ._result import explain
 from ._sandbox import Sandbox
 from ._settings import Settings, StrPath, grants
@@ -53,18 +55,20 @@ if importlib.util.find_spec("pytest") is None:
 
 
 def install(**settings: Unpack[Settings]) -> None:
-    """Make every RunCode in this process use a sandbox with these settings, QaEngineer's too.
+    """Make every RunCode and ExecuteNbCode in this process use a sandbox with these settings, whichever role has it.
 
-    The class is changed in place, not subclassed: MetaGPT routes messages by an action's class name.
+    The classes are changed in place, not subclassed: MetaGPT routes messages by an action's class name.
     A later call replaces the settings.
     """
-    if settings.get("timeout") is None:
-        settings["timeout"] = _TIMEOUT
     # These hold the model's API key, and the first usually lies in the working directory, which is visible.
     configs = [METAGPT_ROOT / "config/config2.yaml", CONFIG_ROOT / "config2.yaml"]
-    runner = _Runner(Sandbox(**settings)._with(quiet=True, hide=[path for path in configs if path.exists()]))
+    sandbox = Sandbox(**settings)._with(
+        quiet=True, no_entrypoint=True, hide=[path for path in configs if path.exists()]
+    )
+    runner = _Runner(sandbox._with(timeout=sandbox._settings.get("timeout", _TIMEOUT)))
     RunCode.run_text = staticmethod(runner.run_text)
     RunCode.run_script = staticmethod(runner.run_script)
+    Notebooks(sandbox._settings).take_over(ExecuteNbCode)
 
 
 class _Runner:
@@ -110,7 +114,7 @@ class _Runner:
             ro=[path for path in python_paths if not path.is_relative_to(project) and path.exists()],
         )
         search_path = os.pathsep.join(map(str, [project, *python_paths]))
-        return with_packages(sandbox, self._packages[project].path)._with(env={"PYTHONPATH": search_path})
+        return with_packages(sandbox, self._packages[project].path)._searching(PYTHONPATH=search_path)
 
 
 async def _install_dependencies(sandbox: Sandbox, project: Path) -> str:

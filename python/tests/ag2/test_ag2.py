@@ -13,6 +13,7 @@ from ag2.tools import SandboxCodeTool
 from ag2.tools.code import CodeEnvironment, CodeRunResult
 
 from egressbox.ag2 import EgressboxEnvironment
+from images import IN_THE_IMAGE, PROBE
 from lab import NOISY, STUBBORN, fetch, need, run_example, stubborn_runs, stubborn_started
 
 
@@ -93,3 +94,13 @@ def test_example() -> None:
     output = run_example("ag2_agent.py")
     assert "egressbox: blocked exfil.test" in output
     assert "5050" in output
+
+
+def test_on_an_image(debian: str, index: dict[str, Any]) -> None:
+    model = TrackingConfig(
+        TestConfig(call("pip install -q labpkg && greet", "bash"), call(f"import labpkg; {PROBE}", "python"), "Done.")
+    )
+    agent = Agent("coder", config=model, tools=[SandboxCodeTool(EgressboxEnvironment(image=debian, **index))])
+    asyncio.run(agent.ask("Go."))
+    heard = [each.args[0].results[0].result.parts[0].content for each in model.mock.call_args_list[1:]]
+    assert heard == ["hello", IN_THE_IMAGE]

@@ -21,6 +21,7 @@ from autogen_ext.models.replay import ReplayChatCompletionClient
 from autogen_ext.tools.code_execution import PythonCodeExecutionTool
 
 from egressbox.autogen import CommandLineCodeResult, EgressboxCodeExecutor
+from images import IN_THE_IMAGE, PROBE
 from lab import NOISY, STUBBORN, USER, fetch, need, run_example, stubborn_runs, stubborn_started
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using LocalCommandLineCodeExecutor", "ignore:No approval function")
@@ -279,3 +280,80 @@ def test_example() -> None:
     output = run_example("autogen_team.py")
     assert "egressbox: blocked exfil.test" in output
     assert "runner: 5050" in output
+
+
+def test_stateful_conversation(victim: Path) -> None:
+    plot = "import matplotlib.pyplot as plt\nplt.plot([x, 1])\nplt.show()"
+    replies = [f"x = 6\n{fetch('forbidden.test')}", "x * 7", plot]
+    model = ReplayChatCompletionClient([*(f"```python\n{code}\n```" for code in replies), "TERMINATE"])
+    executor = EgressboxCodeExecutor(stateful=True)
+    agents = [AssistantAgent("coder", model), CodeExecutorAgent("runner", executor)]
+    team = RoundRobinGroupChat(agents, termination_condition=TextMentionTermination("TERMINATE"))
+    heard = [message.content for message in asyncio.run(team.run(task="Go.")).messages if message.source == "runner"]
+    assert "egressbox: blocked forbidden.test" in heard[0]
+    assert (heard[1], heard[2].startswith("<Figure")) == ("42\n", True)
+
+    result = run(executor, ("sh", f"echo 2 >n; cat {victim}; true"), ("python", f"x *= int(open('n').read())\n{plot}"))
+    [image] = result.output_files
+    assert (image.read_bytes()[:4], image.is_relative_to(executor.work_dir)) == (b"\x89PNG", False)
+    image.unlink()
+    assert run(executor, ("python", "x")).output == "12\n"
+    assert "NameError" in run(deepcopy(executor), ("python", "x")).output
+    asyncio.run(executor.restart())
+    assert "NameError" in run(executor, ("python", "open('n'); x")).output
+    asyncio.run(executor.stop())
+
+
+def test_a_stateful_block_exits_as_a_script_does() -> None:
+    executor = EgressboxCodeExecutor(stateful=True)
+    for argument, status in {"": 0, "0": 0, "False": 0, "3": 3, "-1": 255}.items():
+        result = run(executor, ("python", f"import sys; print(__file__[-3:]); sys.exit({argument})"))
+        assert (result.exit_code, result.output) == (status, ".py\n")
+    result = run(executor, ("python", "sys.exit('no luck')"))
+    assert (result.exit_code, "no luck" in result.output) == (1, True)
+    run(executor, ("python", "import os; os._exit(1)"))
+    assert "new interpreter" in run(executor, ("python", "pass")).output
+    asyncio.run(executor.stop())
+
+
+def twice(n: int) -> int:
+    return 2 * n
+
+
+def test_stateful_timeout_cancellation_functions_and_config(index: dict[str, Any]) -> None:
+    async def cancel() -> CommandLineCodeResult:
+        token = CancellationToken()
+        block = CodeBlock(f"import subprocess; subprocess.run({STUBBORN!r}, shell=True)", "python")
+        task = asyncio.create_task(executor.execute_code_blocks([block], token))
+        await stubborn_started()
+        token.cancel()
+        return await task
+
+    executor = EgressboxCodeExecutor(timeout=30, stateful=True, functions=[twice], **index)
+    assert run(executor, ("sh", "pip install labpkg"), ("python", "from labpkg import ANSWER")).exit_code == 0
+    assert (asyncio.run(cancel()).exit_code, stubborn_runs()) == (125, False)
+    assert run(executor, ("python", "from functions import twice; twice(ANSWER)")).output == "84\n"
+    asyncio.run(executor.stop())
+
+    loaded = CodeExecutor.load_component(EgressboxCodeExecutor(timeout=1, stateful=True).dump_component())
+    assert run(loaded, ("python", "x = 1\nwhile True: pass")).exit_code == 124
+    assert run(loaded, ("python", "x")).output == "1\n"
+    assert run(loaded, ("python", "import sys, time\ntry: time.sleep(900)\nfinally: sys.exit(0)")).exit_code == 124
+    asyncio.run(loaded.stop())
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+def test_on_an_image(debian: str, index: dict[str, Any], stateful: bool) -> None:
+    first = EgressboxCodeExecutor(work_dir="coding", image=debian, stateful=stateful, **index)
+    executor = CodeExecutor.load_component(first.dump_component())
+    replies = [
+        "```sh\npip install labpkg && greet | tee note\n```",
+        f"```python\nimport labpkg; {PROBE}\n```",
+        "TERMINATE",
+    ]
+    agents = [AssistantAgent("coder", ReplayChatCompletionClient(replies)), CodeExecutorAgent("runner", executor)]
+    team = RoundRobinGroupChat(agents, termination_condition=TextMentionTermination("TERMINATE"))
+    messages = asyncio.run(team.run(task="Go.")).messages
+    asyncio.run(executor.stop())
+    assert [message.to_text() for message in messages if message.source == "runner"] == ["hello\n", IN_THE_IMAGE + "\n"]
+    assert Path("coding/note").read_text() == "hello\n"

@@ -13,6 +13,7 @@ from autogen.coding.base import CommandLineCodeResult
 from autogen.coding.func_with_reqs import FunctionWithRequirements
 
 from egressbox.autogen_classic import EgressboxCodeExecutor
+from images import IN_THE_IMAGE, PROBE
 from lab import STUBBORN, fetch, need, run_example, stubborn_runs
 
 
@@ -112,3 +113,15 @@ def test_example() -> None:
     output = run_example("autogen_classic_chat.py")
     assert "egressbox: blocked exfil.test" in output
     assert "Code output: 5050" in output
+
+
+def test_on_an_image(debian: str, index: dict[str, Any]) -> None:
+    replies = ["```sh\npip install labpkg && greet\n```", f"```python\nimport labpkg; {PROBE}\n```", "TERMINATE"]
+    heard: list[str] = []
+    model = {"model": "scripted", "model_client_cls": "ScriptedClient"}
+    assistant = AssistantAgent("coder", llm_config={"config_list": [model]})
+    assistant.register_model_client(ScriptedClient, replies=replies, heard=heard)
+    executor = EgressboxCodeExecutor(image=debian, **index)
+    user = UserProxyAgent("user", human_input_mode="NEVER", code_execution_config={"executor": executor})
+    user.initiate_chat(assistant, message="Go.")
+    assert [text.partition("Code output: ")[2] for text in heard[1:]] == ["hello\n", IN_THE_IMAGE + "\n"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from keyword import iskeyword
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class Row(NamedTuple):
 
     @property
     def keyword(self) -> str:
-        return self.key.replace("-", "_")
+        return self.key.replace("-", "_") + ("_" if iskeyword(self.key) else "")
 
     @property
     def is_path(self) -> bool:

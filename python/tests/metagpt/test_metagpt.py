@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from metagpt.actions import RunCode
+from metagpt.actions import ExecuteNbCode, RunCode
 from metagpt.actions.summarize_code import SummarizeCode
 from metagpt.const import METAGPT_ROOT
 from metagpt.context import Context
@@ -18,6 +18,7 @@ from metagpt.utils.git_repository import GitRepository
 from metagpt.utils.project_repo import ProjectRepo
 
 from egressbox.metagpt import install
+from images import IN_THE_IMAGE, PROBE
 from lab import STUBBORN, fetch, run_example, stubborn_runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -150,6 +151,12 @@ def test_writes_last_only_under_a_grant(project: Path) -> None:
     assert os.listdir(project) == ["made"]
 
 
+@pytest.mark.parametrize("time", ["2min", "30 seconds", "30S", "1h 30m", "1d"])
+def test_install_takes_a_time_as_the_binary_spells_it(time: str) -> None:
+    install(timeout=time)
+    assert run_text("result = 42")[0] == 42
+
+
 def test_timeout(project: Path) -> None:
     install(timeout=1)
     assert "timeout limit" in run_script(project, "sh", "-c", STUBBORN)[1]
@@ -161,3 +168,21 @@ def test_example() -> None:
     output = run_example("metagpt_run_code.py")
     assert "(5050, '')" in output
     assert "egressbox: blocked exfil.test" in output
+
+
+def test_on_an_image(debian: str, project: Path, index: dict[str, Any]) -> None:
+    install(image=debian, **index)
+    assert run_text("import sys, of_the_image; result = sys.executable") == ("/usr/bin/python3", "")
+    (project / "requirements.txt").write_text("labpkg\n")
+    (project / "calc.py").touch()
+    (project / "tests").mkdir()
+    (project / "tests/probe.py").write_text(f"import calc, labpkg; {PROBE}")
+    assert run_script(project, "python", "tests/probe.py") == (IN_THE_IMAGE + "\n", "")
+
+    async def cells() -> tuple[str, bool]:
+        action = ExecuteNbCode()
+        outcome = await action.run(f"open('new', 'w').close(); {PROBE}")
+        await action.terminate()
+        return outcome
+
+    assert asyncio.run(cells()) == (IN_THE_IMAGE + "\n", True)

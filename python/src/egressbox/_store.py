@@ -1,0 +1,91 @@
+"""The store of images and snapshots, as the binary tells of it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from ._process import find_binary
+from ._result import SandboxError
+from ._settings import Strings, listed, normalise, to_flags
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One that `Session.snapshot` or ``egressbox snapshot`` has made."""
+
+    tag: str
+    image: str | None
+    """What it lies on. None is the host's root."""
+    size: int
+    """Bytes on disk, without the image's."""
+    created: datetime | None
+    """To the second. It is None only if the store's record is damaged."""
+    in_use: bool
+
+
+def snapshots() -> list[Snapshot]:
+    """Return the snapshots in this user's store, sorted by tag."""
+    return [
+        Snapshot(
+            entry["tag"],
+            entry["image"] or entry["image_id"] or None,
+            entry["size"],
+            _time(entry["created"]) if "created" in entry else None,
+            entry["in_use"],
+        )
+        for entry in json.loads(_output_of(["images", "--json"]))["snapshots"]
+    ]
+
+
+def remove_snapshots(*tags: Strings) -> None:
+    """Remove snapshots. One that is in use, or is not there, raises SandboxError once the others are gone."""
+    words = [normalise({"from_": tag})["from_"] for item in tags for tag in listed(item)]
+    if words:
+        _output_of(["images", "remove", "--snapshot", "--", *words])
+
+
+def is_on_image(settings: Mapping[str, Any]) -> bool:
+    """Return whether these normalised settings make an image the root, by themselves, a snapshot or a policy file."""
+    image, tag = settings.get("image"), settings.get("from_")
+    files = settings.get("config", [])
+    if not image and not tag and any(map(_may_name_a_root, files)):
+        flags, carried = to_flags(settings)
+        merged = json.loads(_output_of(["check", "--json", *flags], {**os.environ, **carried}))["settings"]
+        image, tag = merged.get("image"), merged.get("from", [None])[0]
+    if tag:  # of an unknown one, the binary will say so
+        return not any(snapshot.tag == tag and snapshot.image is None for snapshot in snapshots())
+    return bool(image)
+
+
+def _may_name_a_root(policy_file: str) -> bool:
+    """Spare the runs of most policy files a second start of the binary, which alone can parse one."""
+    path = Path(policy_file)
+    try:
+        return path.is_file() and bool(re.search(rb"""\b(image|from)["']?\s*=""", path.read_bytes()))
+    except OSError:
+        return False  # the run says why it cannot be read
+
+
+def _time(text: str) -> datetime:
+    return datetime.strptime(re.sub(r"\.[0-9]+", "", text), "%Y-%m-%dT%H:%M:%S%z")
+
+
+def _output_of(arguments: Sequence[str], environ: Mapping[str, str] | None = None) -> str:
+    argv = [find_binary(), *arguments]
+    try:
+        done = subprocess.run(
+            argv, env=environ, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
+        )
+    except OSError as error:
+        raise SandboxError(f"cannot start {argv[0]}: {error.strerror}") from error
+    if done.returncode != 0:
+        raise SandboxError(done.stderr.strip() or f"egressbox ended with status {done.returncode}")
+    return done.stdout
