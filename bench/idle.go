@@ -103,7 +103,7 @@ func (b *bench) proportionalMemory(s *sandbox) (float64, error) {
 }
 
 // idleMemory starts n sandboxes, and returns one's share of a field of smaps_rollup. It counts
-// the processes that they add to the lab, apart from the commands and this program.
+// the processes that they add to the lab, apart from the commands, this program and a session's caller.
 func (b *bench) idleMemory(s *sandbox, n int, field string) (float64, error) {
 	before, _ := filepath.Glob("/proc/[0-9]*")
 	return b.withIdlers(s, n, func() (float64, error) {
@@ -113,7 +113,7 @@ func (b *bench) idleMemory(s *sandbox, n int, field string) (float64, error) {
 		for _, process := range now {
 			args, _ := os.ReadFile(process + "/cmdline")
 			program, _, _ := strings.Cut(string(args), "\x00")
-			if slices.Contains(before, process) || program == "" || program == "/bin/cat" || program == b.self {
+			if slices.Contains(before, process) || program == "" || program == "/bin/cat" || program == b.self || bytes.Contains(args, []byte(callFromPython)) {
 				continue
 			}
 			if procField(process+"/smaps_rollup", field) == "" {

@@ -17,7 +17,7 @@ import (
 
 // bench is one run's settings.
 type bench struct {
-	egressbox, python, sandlockPython, srt string
+	egressbox, before, debian, pythonPackage, python, ipython, sandlockPython, srt string
 
 	rounds int
 	window time.Duration // How long one sample repeats its operation.
@@ -35,7 +35,9 @@ func main() {
 	case len(os.Args) > 2 && os.Args[1] == clientCommand:
 		err = runClient(os.Args[2], os.Args[3:])
 	case len(os.Args) > 2 && os.Args[1] == runcCommand:
-		err = launchRunc(os.Args[2], os.Args[3:])
+		err = launchRunc(onHostDirectories(strings.Split(os.Args[2], ":")), os.Args[3:])
+	case len(os.Args) > 2 && os.Args[1] == runcImageCommand:
+		err = launchRunc(onImage(os.Args[2]), os.Args[3:])
 	default:
 		err = run()
 	}
@@ -47,7 +49,11 @@ func main() {
 func run() error {
 	var b bench
 	flag.StringVar(&b.egressbox, "egressbox", "", "`path` of the binary to measure")
+	flag.StringVar(&b.before, "before", "", "`path` of an older binary, to compare with")
+	flag.StringVar(&b.debian, "debian", "", "`path` of the tar of a Debian root")
 	flag.StringVar(&b.python, "python", "", "`path` of a Python with numpy")
+	flag.StringVar(&b.pythonPackage, "package", "", "`dir` that holds the Python package to measure")
+	flag.StringVar(&b.ipython, "ipython", "", "`path` of a Python with IPython")
 	flag.StringVar(&b.sandlockPython, "sandlock-python", "", "`path` of a Python with sandlock")
 	flag.StringVar(&b.srt, "srt", "", "`path` of sandbox-runtime's srt")
 	flag.IntVar(&b.rounds, "rounds", 15, "samples of each figure")
@@ -101,6 +107,9 @@ func run() error {
 func (b *bench) measure(workloads []*workload, sandboxes []*sandbox) *report {
 	r := &report{workloads: workloads, samples: map[cell][]float64{}, failed: map[cell]bool{}, setting: b.describe()}
 	for _, s := range sandboxes {
+		if !slices.ContainsFunc(workloads, func(w *workload) bool { return s.can&w.needs != 0 }) {
+			continue
+		}
 		if err := b.probe(s); err != nil {
 			r.fail(s, "left out", err)
 			continue

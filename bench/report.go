@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log"
@@ -86,7 +87,8 @@ func (r *report) figure(w *workload, s *sandbox) string {
 	if len(samples) > 1 {
 		text += fmt.Sprintf(" ±%.0f%%", 50*(quantile(samples, 0.75)-quantile(samples, 0.25))/median(samples))
 	}
-	if ratios := r.ratios(at, baseline); ratios != nil && s.name != baseline {
+	against := cmp.Or(w.against, baseline)
+	if ratios := r.ratios(at, against); ratios != nil && s.name != against {
 		text += " (" + round(median(ratios)) + "×)"
 	}
 	return text
@@ -110,7 +112,7 @@ func (r *report) markdown() string {
 	out.WriteString(r.setting + "\n")
 	var releases []string
 	for _, s := range r.sandboxes {
-		if s.release != "" {
+		if s.release != "" && !slices.Contains(releases, s.release) {
 			releases = append(releases, s.release)
 		}
 	}

@@ -14,21 +14,20 @@ host, readable, action, *rest = sys.argv[1:]
 system = [d for d in ("/usr", "/lib", "/lib64", "/bin", "/etc", "/proc", "/dev") if os.path.exists(d)]
 
 
-def run(command: list[str]) -> int:
-    sandbox = Sandbox(
+def make() -> Sandbox:
+    return Sandbox(
         fs_readable=system + readable.split(":"),
         fs_writable=[os.getcwd(), "/dev/null"],
         net_allow=[f"{host}:80", f"{host}:443"],
     )
-    return sandbox.run_interactive(command)
 
 
 if action == "run":
-    sys.exit(run(rest))
+    sys.exit(make().run_interactive(rest))
 
 count, began = 0, time.monotonic()
 while count == 0 or time.monotonic() - began < float(rest[0]):
-    if run(["/bin/true"]) != 0:
+    if make().run(["/bin/true"]).exit_code != 0:
         sys.exit("/bin/true failed")
     count += 1
 print((time.monotonic() - began) / count)

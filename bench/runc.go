@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -16,18 +15,49 @@ import (
 	"github.com/egressbox/egressbox/internal/testing/lab"
 )
 
-// runcCommand makes this program the glue between runc and slirp4netns that a
+// These make this program the glue between runc and slirp4netns that a
 // rootless container engine would be.
-const runcCommand = "runc"
+const (
+	runcCommand      = "runc"
+	runcImageCommand = "runc-image"
+)
 
-func launchRunc(readable string, command []string) error {
+var runcVersion = []string{"sh", "-c", `echo "$(runc --version | head -n 1), $(slirp4netns --version | head -n 1)"`}
+
+type object = map[string]any
+
+// A runcRoot is what a container sees, besides its own /proc, /dev and /tmp.
+type runcRoot struct {
+	path, workdir string
+	mounts        []object
+}
+
+// onHostDirectories shows the host's system directories, and the working directory writable.
+func onHostDirectories(readable []string) runcRoot {
+	work, _ := os.Getwd() // runc refuses an empty one.
+	root := runcRoot{path: "rootfs", workdir: work, mounts: []object{{"destination": work, "source": work, "options": []string{"rbind"}}}}
+	for _, dir := range append(readable, "/usr", "/bin", "/lib", "/lib64", "/etc") {
+		if _, err := os.Stat(dir); err == nil {
+			root.mounts = append(root.mounts, object{"destination": dir, "source": dir, "options": []string{"rbind", "ro"}})
+		}
+	}
+	return root
+}
+
+// onImage uses an unpacked image as it is, with no overlay.
+func onImage(link string) runcRoot {
+	path, _ := os.Readlink(link) // With none, runc finds no command.
+	return runcRoot{path: path, workdir: "/"}
+}
+
+func launchRunc(root runcRoot, command []string) error {
 	user := lab.User()
 	bundle, err := os.MkdirTemp(user.Home, "runc-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(bundle)
-	spec, err := runcSpec(strings.Split(readable, ":"), command)
+	spec, err := runcSpec(root, command)
 	if err != nil {
 		return err
 	}
@@ -92,23 +122,12 @@ func runCreated(pidFile string, start func() error) error {
 	return err
 }
 
-// runcSpec is a rootless container over the host's system directories.
-func runcSpec(readable, command []string) ([]byte, error) {
-	type object = map[string]any
-	work, err := os.Getwd()
-	if err != nil {
-		return nil, err
-	}
+// runcSpec is a rootless container.
+func runcSpec(root runcRoot, command []string) ([]byte, error) {
 	mounts := []object{
 		{"destination": "/proc", "type": "proc", "source": "proc"},
 		{"destination": "/dev", "type": "tmpfs", "source": "tmpfs"},
 		{"destination": "/tmp", "type": "tmpfs", "source": "tmpfs"},
-		{"destination": work, "source": work, "options": []string{"rbind"}},
-	}
-	for _, dir := range append(readable, "/usr", "/bin", "/lib", "/lib64", "/etc") {
-		if _, err := os.Stat(dir); err == nil {
-			mounts = append(mounts, object{"destination": dir, "source": dir, "options": []string{"rbind", "ro"}})
-		}
 	}
 	var namespaces []object
 	for _, kind := range []string{"user", "mount", "pid", "ipc", "uts", "network"} {
@@ -117,9 +136,9 @@ func runcSpec(readable, command []string) ([]byte, error) {
 	user := lab.User()
 	return json.Marshal(object{
 		"ociVersion": "1.0.2",
-		"root":       object{"path": "rootfs", "readonly": true},
-		"process":    object{"args": command, "cwd": work, "env": os.Environ(), "noNewPrivileges": true, "capabilities": object{}},
-		"mounts":     mounts,
+		"root":       object{"path": root.path, "readonly": true},
+		"process":    object{"args": command, "cwd": root.workdir, "env": os.Environ(), "noNewPrivileges": true, "capabilities": object{}},
+		"mounts":     append(mounts, root.mounts...),
 		"linux": object{
 			"namespaces":  namespaces,
 			"uidMappings": []object{{"containerID": 0, "hostID": user.UID, "size": 1}},

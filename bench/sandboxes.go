@@ -24,7 +24,7 @@ const baseline = "none"
 const sampleDeadline = 3 * time.Minute
 
 // ability is a kind of work that a sandbox is measured on.
-type ability uint8
+type ability uint16
 
 const (
 	starts ability = 1 << iota
@@ -33,6 +33,9 @@ const (
 	fetchesHTTPS
 	resolves
 	crowds
+	isCalled // from Python
+	lasts    // as a session
+	comparesRoots
 
 	everything = starts | computes | fetchesHTTP | fetchesHTTPS | resolves | crowds
 )
@@ -47,6 +50,7 @@ type sandbox struct {
 	ours        bool // A failure is then a defect, not a missing peer.
 	asCaller    bool // Not started as the ordinary user.
 	needsRoot   bool
+	prepare     func() error // If set, it makes what the sandbox starts from.
 	// timeStart, if set, is a command that prints the seconds a start takes; the window is appended.
 	timeStart []string
 }
@@ -64,6 +68,9 @@ func (s *sandbox) String() string { return s.name }
 
 //go:embed run_sandlock.py
 var runSandlock string
+
+//go:embed call_from_python.py
+var callFromPython string
 
 const srtSettings = `{
   "network": {"allowedDomains": ["` + server + `"], "deniedDomains": []},
@@ -86,9 +93,16 @@ func (b *bench) sandboxes() []*sandbox {
 	}
 	withLookups := append(slices.Clone(grants), "--allow=*.site.test")
 	sandlock := []string{b.sandlockPython, "-c", runSandlock, server, strings.Join(b.readable(), ":")}
-	return []*sandbox{
+	fromPython := func(name, title, python, mode string, can ability) *sandbox {
+		call := []string{python, "-c", callFromPython, b.pythonPackage, b.egressbox, server, mode}
+		return &sandbox{
+			name: name, title: title, can: isCalled | can, ours: python == b.python,
+			prefix: append(slices.Clone(call), "run"), timeStart: append(slices.Clone(call), "time"),
+		}
+	}
+	all := []*sandbox{
 		{name: baseline, title: "no sandbox", can: everything, ours: true},
-		{name: "relay", title: "egressbox", can: everything, ours: true, prefix: egressbox(rule), grants: withLookups},
+		{name: "relay", title: "egressbox", can: everything | comparesRoots, ours: true, prefix: egressbox(rule), grants: withLookups},
 		{
 			name: "routed", title: "egressbox, routed", can: everything, ours: true, asCaller: true, needsRoot: true,
 			prefix: egressbox("--net=routed", rule), grants: withLookups,
@@ -98,13 +112,19 @@ func (b *bench) sandboxes() []*sandbox {
 			prefix: egressbox("--allow=GET https://" + server + "/*"), grants: grants,
 		},
 		{name: "offline", title: "egressbox, no network", can: starts, ours: true, prefix: egressbox("--net=none")},
+		fromPython("cold", "Sandbox.run", b.python, "cold", 0),
+		fromPython("pool", "Pool.run, with one ready", b.python, "pool", 0),
+		fromPython("pool-busy", "Pool.run, back to back", b.python, "pool-busy", 0),
+		fromPython("session", "Session.run", b.python, "session", lasts),
+		fromPython("cell", "Session.run_code", b.python, "cell", lasts),
+		fromPython("ipython", "Session.run_code, with IPython", b.ipython, "cell", lasts),
 		{
 			name: "bwrap", title: "bubblewrap, no network", can: starts | computes | crowds, version: []string{"bwrap", "--version"},
 			prefix: []string{"bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--"},
 			grants: []string{"--bind", b.work, b.work},
 		},
 		{
-			name: "sandlock", title: "sandlock", can: everything &^ resolves,
+			name: "sandlock", title: "sandlock", can: everything&^resolves | isCalled,
 			prefix: append(slices.Clone(sandlock), "run"), timeStart: append(slices.Clone(sandlock), "time"),
 			version: []string{b.sandlockPython, "-c", "import sandlock; print('sandlock', sandlock.__version__)"},
 		},
@@ -116,19 +136,31 @@ func (b *bench) sandboxes() []*sandbox {
 		{
 			name: "runc", title: "runc + slirp4netns", can: everything, asCaller: true,
 			prefix:  []string{b.self, runcCommand, strings.Join(b.readable(), ":")},
-			version: []string{"sh", "-c", `echo "$(runc --version | head -n 1), $(slirp4netns --version | head -n 1)"`},
+			version: runcVersion,
 		},
 		{
 			name: "runsc", title: "gVisor, host network", can: everything, version: []string{"runsc", "--version"},
 			prefix: []string{"runsc", "--rootless", "--ignore-cgroups", "--network=host", "--root", b.work + "/../runsc", "do", "--force-overlay=false"},
 		},
 	}
+	if b.before != "" {
+		all = append(all, &sandbox{
+			name: "before", title: "the older egressbox", can: everything | comparesRoots, ours: true,
+			prefix: []string{b.before, rule, "--"}, grants: withLookups,
+		})
+	}
+	return append(all, b.imageSandboxes(rule)...)
 }
 
 // probe checks that a sandbox runs here at all, and warms the page cache for it.
 func (b *bench) probe(s *sandbox) error {
 	if s.needsRoot && os.Geteuid() != 0 {
 		return errNeedsRoot
+	}
+	if s.prepare != nil {
+		if err := s.prepare(); err != nil {
+			return err
+		}
 	}
 	if _, err := b.output(s, "/bin/true"); err != nil || s.version == nil {
 		return err

@@ -14,6 +14,10 @@ type target struct {
 
 var targets = []target{
 	{"start", "relay", 2, "bwrap"}, {"start", "routed", 5, "bwrap"}, {"start", "offline", 1.3, "bwrap"},
+	{"root", "relay", 1.03, "before"},
+	{"root", "image", 1.3, "relay"}, {"root", "image-writable", 1.3, "relay"}, {"root", "image-large", 1.3, "relay"},
+	{"root", "fork", 1.3, "relay"}, {"root", "fork-host", 1.3, "relay"},
+	{"call", "session", 0.4, "sandlock"}, {"call", "cell", 0.25, "sandlock"}, {"call", "ipython", 0.25, "sandlock"}, {"call", "pool", 0.6, "sandlock"},
 	{"pss", "relay", 12, ""}, {"pss", "routed", 12, ""},
 	{"numpy", "relay", 1.03, baseline}, {"numpy", "routed", 1.03, baseline},
 	{"files", "relay", 1.03, baseline}, {"files", "routed", 1.03, baseline},

@@ -13,7 +13,8 @@ type workload struct {
 	table       string // The heading that it is reported under.
 	unit        unit
 	needs       ability
-	once        bool // One sample is enough, or all that there is time for.
+	against     string // The sandbox that its ratios refer to, if not the baseline.
+	once        bool   // One sample is enough, or all that there is time for.
 	sample      func(*sandbox) (float64, error)
 }
 
@@ -34,7 +35,7 @@ var (
 )
 
 func (b *bench) workloads() []*workload {
-	const life, memory, work, transfer, latency = "Start-up", "Memory", "Compute and files", "Throughput", "Latency"
+	const life, python, memory, work, transfer, latency = "Start-up", "From Python", "Memory", "Compute and files", "Throughput", "Latency"
 	client := func(args ...string) func(*sandbox) (float64, error) {
 		return func(s *sandbox) (float64, error) {
 			return b.number(s, slices.Concat([]string{b.self, clientCommand, b.window.String()}, args)...)
@@ -43,6 +44,12 @@ func (b *bench) workloads() []*workload {
 	return []*workload{
 		{name: "start", title: "start-up", table: life, unit: milliseconds, needs: starts, sample: b.startUp},
 		{name: "crowd", title: fmt.Sprint(b.crowd, " at once"), table: life, unit: seconds, needs: crowds, sample: b.crowdTime, once: true},
+
+		{name: "root", title: "start-up", table: "Images and snapshots", unit: milliseconds, needs: comparesRoots, sample: b.startUp, against: "relay"},
+
+		{name: "call", title: "one call", table: python, unit: milliseconds, needs: isCalled, sample: b.startUp},
+		{name: "idle", title: "anonymous memory when idle", table: python, unit: megabytes, needs: lasts, sample: b.anonymousMemory, once: true},
+		{name: "idle-pss", title: fmt.Sprint("PSS when idle, with ", sharingRuns, " at once"), table: python, unit: megabytes, needs: lasts, sample: b.proportionalMemory, once: true},
 
 		{name: "anon", title: "anonymous memory", table: memory, unit: megabytes, needs: starts, sample: b.anonymousMemory, once: true},
 		{name: "pss", title: fmt.Sprint("PSS a run, with ", sharingRuns, " at once"), table: memory, unit: megabytes, needs: starts, sample: b.proportionalMemory, once: true},
