@@ -40,6 +40,7 @@ type Config struct {
 	User, Seccomp string
 	Permit        []Permit
 	FakeRoot      bool
+	Runtime       Runtime
 
 	Timeout, CPUTime time.Duration
 	Memory, TmpSize  Size

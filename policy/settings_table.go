@@ -170,6 +170,11 @@ func Settings() []Setting {
 			access: oneOf(func(c *Config) *bool { return &c.NoEntrypoint }, pathless(parseSwitch, formatSwitch)),
 		},
 		{
+			Key: "runtime", Placeholder: "native|gvisor", Help: "the kernel that the command meets (default native)",
+			Group: process, Kind: KindChoice,
+			access: oneOf(func(c *Config) *Runtime { return &c.Runtime }, runtimeCodec()),
+		},
+		{
 			Key: "seccomp", Placeholder: "FILE", Help: "add a system call filter in Docker's JSON format",
 			Group: process, Kind: KindPath,
 			access: oneOf(func(c *Config) *string { return &c.Seccomp }, pathCodec()),

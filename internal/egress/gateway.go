@@ -36,7 +36,7 @@ type Stack interface {
 	// For localhost and other loopback rules:
 	Listen(proto policy.Proto, local netip.AddrPort) (gateway.Listeners, error)
 	Tap() (gateway.Tap, error)
-	Hold(ports []netip.AddrPort) error
+	Hold(ports []policy.LoopbackPort) error
 	Flow(dst, client netip.AddrPort) (*net.UDPConn, error)
 
 	// For --publish:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -51,7 +52,7 @@ func (n *Network) openLoopback(ports []policy.LoopbackPort) error {
 		case port.Addr.Is6() && (errors.Is(err, unix.EAFNOSUPPORT) || errors.Is(err, unix.EADDRNOTAVAIL)):
 			continue // no IPv6 in this kernel
 		case errors.Is(err, unix.EADDRINUSE):
-			return fmt.Errorf("port %d is in use inside the sandbox, so this loopback rule for it needs a restart", port.Port)
+			return gateway.PortInUse(port.Port)
 		case err != nil:
 			return err
 		}
@@ -69,13 +70,7 @@ func (n *Network) holdLoopback() error {
 	if n.inside == nil {
 		return nil
 	}
-	var held []netip.AddrPort
-	for port := range n.loopback {
-		if port.Proto == policy.TCP {
-			held = append(held, netip.AddrPortFrom(port.Addr, port.Port))
-		}
-	}
-	return n.stack.Hold(held)
+	return n.stack.Hold(slices.Collect(maps.Keys(n.loopback)))
 }
 
 func (n *Network) closeLoopbackExcept(keep []policy.LoopbackPort) {

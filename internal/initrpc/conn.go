@@ -31,6 +31,8 @@ const (
 type Conn struct {
 	file    *os.File
 	sending sync.Mutex
+	// maxSize is set by Distrust.
+	maxSize uint32
 }
 
 // Pair returns a connection and its other end, for a child to inherit.
@@ -44,6 +46,9 @@ func Pair() (*Conn, *os.File, error) {
 
 // New takes over one end of a Pair.
 func New(file *os.File) *Conn { return &Conn{file: file} }
+
+// Distrust has Receive fail at a message that has files, or more than maxSize bytes.
+func (c *Conn) Distrust(maxSize uint32) { c.maxSize = maxSize }
 
 // Close ends the connection and interrupts a Receive. The other end sees that
 // even if a forked child still holds a copy of this one.
@@ -92,7 +97,10 @@ func (c *Conn) Receive() (message any, err error) {
 			CloseAll(files)
 		}
 	}()
-	sent := int(binary.NativeEndian.Uint32(header[4:]))
+	size, sent := binary.NativeEndian.Uint32(header[:4]), int(binary.NativeEndian.Uint32(header[4:]))
+	if c.maxSize != 0 && (size > c.maxSize || sent > 0) {
+		return nil, errMalformed
+	}
 	for range (sent + batchSize - 1) / batchSize {
 		batch, err := c.receiveFiles()
 		files = append(files, batch...)
@@ -100,7 +108,7 @@ func (c *Conn) Receive() (message any, err error) {
 			return nil, err
 		}
 	}
-	body := make([]byte, binary.NativeEndian.Uint32(header[:4]))
+	body := make([]byte, size)
 	if _, err := io.ReadFull(c.file, body); err != nil {
 		return nil, err
 	}

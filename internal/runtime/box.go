@@ -162,6 +162,7 @@ func (b *Box) complete(cfg *policy.Config, request base.Request) (_ base.Request
 	} else if hostfs.Unsure(err) {
 		return request, err
 	}
+	request.Protected = append(request.Protected, b.instance.Programs()...)
 	request.SocketsGuarded, err = b.instance.GuardsSockets()
 	return request, err
 }

@@ -46,6 +46,8 @@ const (
 type Instance interface {
 	// GuardsSockets reports whether a read-only bind keeps commands from the host's sockets in it.
 	GuardsSockets() (bool, error)
+	// Programs returns the host's files that the runtime executes. No command may change them.
+	Programs() []string
 	// Gateway returns the connection to the process that serves the gateway.
 	Gateway() (*initrpc.Conn, error)
 	// Build begins to build the root.

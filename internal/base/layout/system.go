@@ -38,6 +38,11 @@ var (
 	devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
 )
 
+// IsDefaultDevice reports whether every root has this part of /dev or /sys, without a grant.
+func IsDefaultDevice(path string) bool {
+	return path == cpuDir || filepath.Dir(path) == "/dev" && slices.Contains(devices, filepath.Base(path))
+}
+
 // inSystem reports whether path is shown as part of a system directory.
 func (p *planner) inSystem(path string) bool {
 	return slices.ContainsFunc(systemDirs, func(dir string) bool { return hostfs.Within(path, dir) }) &&

@@ -11,7 +11,7 @@
 // meets Serve's conditions will do. Serve makes no decision: it does what the supervisor asks.
 //
 // A [Client] works in the gateway namespace, and serves whatever sends packets through eth0.
-// A [Stack] works in the sandbox namespace, and serves only a command that uses the kernel's sockets.
+// A [Stack] works in the sandbox namespace, on the kernel's own loopback there.
 package gateway
 
 import (

@@ -426,7 +426,7 @@ func TestServeRefusesANamespaceInUse(t *testing.T) {
 		must(t, err)
 		defer conn.Close()
 		must(t, ns.Do(func() error {
-			gateway.Serve(initrpc.New(end), policy.NetNone, proc, func() {}) // in this mode it returns at once
+			gateway.Serve(initrpc.New(end), policy.NetNone, proc, gateway.Host{}) // in this mode it returns at once
 			return nil
 		}))
 		_, _, err = gateway.Connect(conn, policy.NetNone)

@@ -67,7 +67,7 @@ type (
 		Local netip.AddrPort
 	}
 	tapInside        struct{} // tapFiles
-	holdInside       struct{ Ports []netip.AddrPort }
+	holdInside       struct{ Ports []policy.LoopbackPort }
 	openFlowInside   struct{ Dst, Client netip.AddrPort } // opened
 	openSocketInside struct{ To netip.Addr }              // opened: an unconnected TCP socket of To's family
 	logUnanswered    struct{}                             // unansweredFiles

@@ -17,6 +17,7 @@ import (
 type server struct {
 	mode policy.NetMode
 	proc *os.File
+	host Host
 
 	gateway  *netns.Namespace
 	links    *netns.Links // the gateway's
@@ -26,8 +27,15 @@ type server struct {
 	forwards bool                   // the uplink is up
 }
 
+// A Host is told what Serve does. Either function may be nil.
+type Host struct {
+	// Built is called once the network is built, or the build has failed.
+	Built func(error)
+	// Loopback gets the ports of Stack.Hold.
+	Loopback func([]policy.LoopbackPort) error
+}
+
 // Serve builds the network, and then does what a Client asks until conn closes. Errors go to the Client.
-// It calls afterBuild in between, even if the build has failed.
 //
 // This is all that Serve needs from the process that hosts it:
 //   - A new network namespace, in which no interface is up. It becomes the sandbox's.
@@ -37,12 +45,14 @@ type server struct {
 //   - To outlive the run. What Serve built ends with the process, and the sandbox is then cut off.
 //
 // The process must keep the command from those capabilities, and from its own memory and descriptors.
-func Serve(conn *initrpc.Conn, mode policy.NetMode, proc *os.File, afterBuild func()) {
+func Serve(conn *initrpc.Conn, mode policy.NetMode, proc *os.File, host Host) {
 	defer conn.Close() // or a Client would wait for ever for a reply that could not be sent
-	s := &server{mode: mode, proc: proc}
+	s := &server{mode: mode, proc: proc, host: host}
 	files, buildErr := s.build()
 	sendErr := sendReply(conn, files, buildErr)
-	afterBuild()
+	if host.Built != nil {
+		host.Built(buildErr)
+	}
 	if buildErr != nil || sendErr != nil || mode == policy.NetNone {
 		return
 	}
@@ -90,7 +100,7 @@ func (s *server) handle(request any) (reply any, err error) {
 	case tapInside:
 		return s.tapInside()
 	case holdInside:
-		return done{}, s.inside.Set(r.Ports)
+		return done{}, s.holdInside(r.Ports)
 	case openFlowInside:
 		return asOpened(socket{proto: policy.UDP, local: r.Dst, remote: r.Client}.open())
 	case openSocketInside:
@@ -138,6 +148,19 @@ func (s *server) tapInside() (tap tapFiles, err error) {
 		}
 	}
 	return s.openTap()
+}
+
+func (s *server) holdInside(ports []policy.LoopbackPort) error {
+	var held []netip.AddrPort
+	for _, port := range ports {
+		if port.Proto == policy.TCP {
+			held = append(held, netip.AddrPortFrom(port.Addr, port.Port))
+		}
+	}
+	if err := s.inside.Set(held); err != nil || s.host.Loopback == nil {
+		return err
+	}
+	return s.host.Loopback(ports)
 }
 
 // watchLoopback returns files that the caller must close, after an error too.

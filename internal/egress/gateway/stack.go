@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -18,8 +19,8 @@ import (
 // there has stopped accepting.
 const dialTimeout = 30 * time.Second
 
-// A Stack is the supervisor's hold on the kernel's network stack in the sandbox namespace. A command
-// that runs on a stack of its own, as under gVisor, sees none of the sockets that it makes.
+// A Stack is the supervisor's hold on the kernel's network stack in the sandbox namespace. Under
+// gVisor the commands have a stack of their own, and init bridges that one's loopback to this one's.
 type Stack struct{ client *Client }
 
 // Stack returns the Stack that shares c's connection.
@@ -42,8 +43,13 @@ func (s Stack) Tap() (Tap, error) {
 	return files.tap(), err
 }
 
-// Hold replaces the TCP ports whose SYNs go to the Tap. Tap must have been called.
-func (s Stack) Hold(ports []netip.AddrPort) error { return s.client.do(holdInside{ports}) }
+// Hold names all the ports that Listen has open. The SYNs of the TCP ones go to the Tap, which must have been made.
+func (s Stack) Hold(ports []policy.LoopbackPort) error { return s.client.do(holdInside{ports}) }
+
+// PortInUse is the error of a loopback rule whose port a command has taken.
+func PortInUse(port uint16) error {
+	return fmt.Errorf("port %d is in use inside the sandbox, so this loopback rule for it needs a restart", port)
+}
 
 // Flow is Client.Flow for a socket from Listen.
 func (s Stack) Flow(dst, client netip.AddrPort) (*net.UDPConn, error) {

@@ -15,6 +15,9 @@ import (
 // This file lets a session outlive a memory kill. With a cgroup, each command has a part of its own, in which
 // the kernel records its choice. Without one, the watchdog chooses the command whose tree holds the most.
 
+// AnyProcess has Evict choose the tree that holds the most.
+const AnyProcess = 0
+
 // An Evictor is the runtime of a sandbox in which a memory kill ends one command.
 type Evictor interface {
 	// Evict kills the tree that holds a process, and returns when that is dead.
@@ -37,7 +40,9 @@ type shares struct {
 	byID map[uint64]*share
 }
 
-func (e *Enforcer) divided() bool { return e.memory != nil && e.limits.Evictor != nil }
+func (e *Enforcer) divided() bool {
+	return e.memory != nil && e.limits.Evictor != nil && !e.limits.GVisor
+}
 
 // Enter returns one more file like those of JoinFiles, for one command, or nil. The caller closes it.
 func (e *Enforcer) Enter(command uint64) (join *os.File, err error) {
@@ -126,7 +131,7 @@ func (e *Enforcer) checkShares() (*Hit, time.Duration, error) {
 }
 
 // evictLargest is called when the watchdog finds the limit passed. It returns a hit if no command's end would mend that.
-func (e *Enforcer) evictLargest(meter *memoryMeter) (*Hit, error) {
+func (e *Enforcer) evictLargest(meter *memoryMeter, room int64) (*Hit, error) {
 	if e.limits.Evictor == nil {
 		return e.memoryHit(), nil
 	}
@@ -142,6 +147,9 @@ func (e *Enforcer) evictLargest(meter *memoryMeter) (*Hit, error) {
 		hit := e.memoryHit()
 		hit.Message = fmt.Sprintf("killed: the session's private files alone are over its memory limit (--memory %s)", formatSize(e.limits.Memory))
 		return hit, nil
+	}
+	if e.limits.GVisor {
+		return e.evictInGVisor(meter, room)
 	}
 	held := map[string]int64{}
 	var most int64

@@ -3,12 +3,12 @@
 package limits
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/egressbox/egressbox/internal/host/cgroup"
@@ -30,6 +30,8 @@ type Limits struct {
 	TreeMark string
 	// Nested is set if commands can mount a NestedTmpfs.
 	Nested bool
+	// GVisor is set if the commands run in gVisor.
+	GVisor bool
 }
 
 // A Hit is a limit that the command ran into.
@@ -52,6 +54,7 @@ type Enforcer struct {
 	swapUncounted bool
 	oomEvents     *os.File // cgroup v1's notice of a memory kill
 	shares        shares
+	refusedTask   atomic.Bool
 
 	stop     chan struct{}
 	stopOnce sync.Once
@@ -97,9 +100,9 @@ func (e *Enforcer) makeGroups() (err error) {
 			return fmt.Errorf("set --cpus %g: %w", l.CPUs, err)
 		}
 	}
-	if l.PIDs > 0 || l.HostRoot {
+	if l.PIDs > 0 && !l.GVisor || l.HostRoot {
 		if e.pids, err = e.groups.Group(cgroup.PIDs); err == nil {
-			if err := e.pids.LimitTasks(cmp.Or(l.PIDs, defaultTasks)); err != nil {
+			if err := e.pids.LimitTasks(l.hostTasks()); err != nil {
 				return fmt.Errorf("set --pids: %w", err)
 			}
 		} else if l.HostRoot && l.PIDs > 0 {
@@ -143,7 +146,7 @@ func (e *Enforcer) noteFallback(effect string, err error) {
 func (e *Enforcer) Notices() []string { return e.notices }
 
 func (e *Enforcer) limitMemory() (err error) {
-	if e.swapUncounted, err = e.memory.LimitMemory(e.limits.Memory); err == nil {
+	if e.swapUncounted, err = e.memory.LimitMemory(e.limits.cgroupMemory()); err == nil {
 		e.oomEvents, err = e.memory.NotifyOOM()
 	}
 	if err == nil && e.divided() {
@@ -162,9 +165,9 @@ func (e *Enforcer) Hits() []Hit {
 	if hit := e.finalHit(); hit != nil {
 		hits = append(hits, *hit)
 	}
-	if e.pids != nil && e.pids.RefusedTask() {
+	if e.refusedTask.Load() || e.pids != nil && e.pids.RefusedTask() {
 		hits = append(hits, Hit{Limit: "pids", Message: fmt.Sprintf(
-			"the command was refused a new process or thread: it reached the limit of %d (--pids)", cmp.Or(e.limits.PIDs, defaultTasks))})
+			"the command was refused a new process or thread: it reached the limit of %d (--pids)", e.limits.Tasks())})
 	}
 	return hits
 }

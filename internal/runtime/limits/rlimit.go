@@ -31,13 +31,11 @@ func (e *Enforcer) Rlimits() []Rlimit { return e.rlimits }
 
 func (e *Enforcer) planRlimits() error {
 	l := e.limits
-	add := func(resource int, n uint64) {
-		n = min(n, hardLimit(resource))
-		e.rlimits = append(e.rlimits, Rlimit{resource, n, n})
-	}
+	add := func(resource int, n uint64) { e.rlimits = append(e.rlimits, capped(resource, n)) }
 	add(unix.RLIMIT_CORE, noCore)
 
 	switch {
+	case l.GVisor: // a cgroup of gVisor's own counts them
 	case l.PIDs == 0:
 		add(unix.RLIMIT_NPROC, defaultTasks)
 	case e.pids == nil:
@@ -56,6 +54,12 @@ func (e *Enforcer) planRlimits() error {
 		add(unix.RLIMIT_NOFILE, uint64(l.OpenFiles))
 	}
 	return nil
+}
+
+// capped returns a limit of n, or the caller's own if that is lower.
+func capped(resource int, n uint64) Rlimit {
+	n = min(n, hardLimit(resource))
+	return Rlimit{resource, n, n}
 }
 
 func hardLimit(resource int) uint64 {

@@ -42,7 +42,7 @@ func (e *Enforcer) Watch(proc *os.File, stores []*os.File) <-chan Hit {
 	if l.CPUTime > 0 {
 		e.watchers.Go(func() { e.poll("cpu-time", e.cpuCheck(procfs{proc}), report) })
 	}
-	if l.Memory > 0 && (e.memory == nil || e.swapUncounted) {
+	if l.Memory > 0 && (e.memory == nil || e.swapUncounted || l.evictsInGVisor()) {
 		e.watchers.Go(func() { e.poll("memory", e.memoryCheck(procfs{proc}, stores), report) })
 	}
 	switch {
@@ -110,9 +110,9 @@ func (e *Enforcer) cpuCheck(proc procfs) check {
 func (e *Enforcer) memoryCheck(proc procfs, stores []*os.File) check {
 	meter := memoryMeter{proc: proc, stores: stores, nested: e.limits.Nested}
 	return func() (*Hit, time.Duration, error) {
-		room, err := meter.room(e.limits.Memory)
+		room, err := meter.room(e.limits.watchedMemory())
 		if err == nil && room < 0 {
-			hit, err := e.evictLargest(&meter)
+			hit, err := e.evictLargest(&meter, room)
 			return hit, 0, err
 		}
 		seconds := float64(room) / fillRate / float64(runtime.NumCPU())

@@ -125,6 +125,11 @@ func (c *child) Kill() {
 }
 
 func (c *child) Mark() error {
+	if c.instance.gvisor != nil {
+		answer, err := c.instance.ask(func(ticket pid1.Ticket) any { return pid1.Mark{Ticket: ticket} })
+		c.older.Store(&answer.PIDs)
+		return err
+	}
 	pids, err := limits.PIDs(c.instance.files.Proc)
 	c.older.Store(&pids)
 	return err

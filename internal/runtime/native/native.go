@@ -1,6 +1,6 @@
-// Package native is the runtime that runs commands on the host's own kernel: in namespaces,
-// under Landlock, seccomp and limits. This package is the supervisor's side of it, and
-// package pid1 the side that runs in the sandbox.
+// Package native makes sandboxes on the host's own kernel: of namespaces, Landlock, seccomp and limits.
+// The commands run in one directly, or in a gVisor that runs in one (see package gvisor). This package
+// is the supervisor's side, and package pid1 the side that runs in the sandbox.
 package native
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/egressbox/egressbox/internal/host/privilege"
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/gvisor"
 	"github.com/egressbox/egressbox/internal/runtime/limits"
 	"github.com/egressbox/egressbox/internal/runtime/native/landlock"
 	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
@@ -37,6 +38,9 @@ type instance struct {
 	init     *initProcess
 	control  *initrpc.Conn
 	gateway  *initrpc.Conn
+	// gvisor is nil unless the commands run in it. tasks is how many they may have.
+	gvisor *gvisor.Installation
+	tasks  int
 
 	// Set by Build.
 	setup     runtime.Setup
@@ -65,6 +69,9 @@ type instance struct {
 
 // Check implements runtime.Runtime.
 func (Runtime) Check(cfg *policy.Config) error {
+	if _, err := findGVisor(cfg); err != nil {
+		return err
+	}
 	_, _, err := loadProfile(cfg.Seccomp)
 	return err
 }
@@ -75,11 +82,14 @@ func (Runtime) Spawn(cfg *policy.Config, who runtime.Identity, use runtime.Use) 
 		config: cfg, identity: who, children: map[pid1.ID]*child{}, asked: map[pid1.Ticket]chan pid1.Answer{},
 		started: make(chan struct{}), dead: make(chan struct{}),
 	}
+	if in.gvisor, err = findGVisor(cfg); err != nil {
+		return nil, err
+	}
 	asked := limits.Limits{
 		CPUTime: cfg.CPUTime, Memory: int64(cfg.Memory), CPUs: cfg.CPUs, PIDs: cfg.PIDs, OpenFiles: cfg.OpenFiles,
-		HostRoot: who.UID == 0, Nested: cfg.Permits(policy.PermitNested),
+		HostRoot: who.UID == 0, Nested: cfg.Permits(policy.PermitNested), GVisor: in.gvisor != nil,
 	}
-	asked.TreeMark = pid1.TreeMark(asked.Nested)
+	asked.TreeMark, in.tasks = pid1.TreeMark(asked.Nested), asked.Tasks()
 	if use == runtime.ManyCommands {
 		asked.Evictor = in
 	}
@@ -98,8 +108,8 @@ func (Runtime) Spawn(cfg *policy.Config, who runtime.Identity, use runtime.Use) 
 }
 
 func (in *instance) GuardsSockets() (bool, error) {
-	if in.config.Permits(policy.PermitNested) {
-		return false, nil // Landlock's rules for files would forbid every mount
+	if in.config.Permits(policy.PermitNested) || in.gvisor != nil {
+		return false, nil // Landlock's rules for files would forbid every mount, runsc's too
 	}
 	return landlock.GuardsSockets()
 }
@@ -131,6 +141,12 @@ func (in *instance) Build(setup runtime.Setup) (err error) {
 			return err
 		}
 		defer initrpc.CloseFiles(message.Trees)
+	}
+	if in.gvisor != nil {
+		if message.GVisor, err = in.gvisorSetup(setup.Plan); err != nil {
+			return err
+		}
+		defer initrpc.CloseFiles(message.GVisor)
 	}
 	defer in.limits.Sweep() // while init starts
 	return in.send(message)

@@ -11,6 +11,7 @@ import (
 	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/limits"
 	"github.com/egressbox/egressbox/internal/runtime/native/changes"
 	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
 )
@@ -18,19 +19,29 @@ import (
 // receive hands init's messages to those who wait for them, until the sandbox has ended.
 func (in *instance) receive() {
 	in.changes = overlayChanges{private: in.files.Private, budget: in.setup.Plan.TmpSize}
-	if err := in.followCommands(); err != nil {
+	dead, err := in.followCommands()
+	if err != nil {
 		err = in.lost(err)
 		in.endChildren(err)
 		in.err = in.unlisted(err)
 		return
 	}
-	in.endChildren(nil)
+	failure := in.unlessLimit(dead.Err.OrNil())
+	in.endChildren(failure)
 	listed, err := initrpc.Expect[pid1.Listed](in.control)
 	if err != nil {
 		in.err = in.unlisted(in.lost(err))
 		return
 	}
-	in.changes.list, in.err = listed.Changes, listed.Err.OrNil()
+	in.changes.list, in.err = listed.Changes, errors.Join(failure, listed.Err.OrNil())
+}
+
+// unlessLimit drops gVisor's failure if a limit explains it: the kernel keeps one by killing gVisor.
+func (in *instance) unlessLimit(failure error) error {
+	if failure == nil || slices.ContainsFunc(in.limits.Hits(), func(hit limits.Hit) bool { return hit.Fatal }) {
+		return nil
+	}
+	return failure
 }
 
 // unlisted is the error of a sandbox that has ended, for cause, before init listed the overlays' changes.
@@ -43,8 +54,8 @@ func (in *instance) unlisted(cause error) error {
 	return cause
 }
 
-// followCommands returns nil once init says that every process is dead.
-func (in *instance) followCommands() error {
+// followCommands returns once init says that every process is dead.
+func (in *instance) followCommands() (dead pid1.Dead, _ error) {
 	for {
 		received, err := in.control.Receive()
 		if forked, ok := received.(pid1.Forked); ok && errors.Is(err, unix.EMFILE) {
@@ -56,7 +67,7 @@ func (in *instance) followCommands() error {
 			received, err = answer, nil
 		}
 		if err != nil {
-			return err
+			return dead, err
 		}
 		switch message := received.(type) {
 		case pid1.Forked:
@@ -64,6 +75,9 @@ func (in *instance) followCommands() error {
 		case pid1.Stopped:
 			in.child(message.ID).noteStop()
 		case pid1.Exited:
+			if message.RefusedTask {
+				in.limits.NoteRefusedTask()
+			}
 			in.forget(message.ID).end(message.Status, message.Err.OrNil())
 		case pid1.Answer:
 			in.deliver(message)
@@ -73,11 +87,11 @@ func (in *instance) followCommands() error {
 			in.limits.NoteDisk(in.setup.Plan.DiskSize, message.Unmeasured.OrNil())
 			in.working.Go(in.setup.Overrun)
 		case pid1.Dead:
-			return nil
+			return message, nil
 		case *initrpc.Error:
-			return message
+			return dead, message
 		default:
-			return fmt.Errorf("unexpected message %T", message)
+			return dead, fmt.Errorf("unexpected message %T", message)
 		}
 	}
 }

@@ -145,7 +145,7 @@ func whyCopy(spec initSpec) string {
 	if spec.config.Permits(policy.PermitNested) {
 		return "with --permit nested, a command could reach egressbox's own file"
 	}
-	if spec.use == runtime.OneCommand {
+	if spec.use == runtime.OneCommand || spec.config.Runtime == policy.RuntimeGVisor {
 		return ""
 	}
 	// One command can leave a script that starts with #!/proc/self/exe, and wait for a later one to run it.

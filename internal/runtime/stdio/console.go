@@ -65,6 +65,12 @@ func (c *Console) attach(master *os.File) error {
 	}
 	// A mode without line editing is some other program's: a shell's prompt, or another run.
 	if mode.Lflag&unix.ICANON != 0 || !c.interactive() {
+		own, err := unix.IoctlGetTermios(int(master.Fd()), unix.TCGETS)
+		if err != nil {
+			return err
+		}
+		// The runtime sets this flag if the line editing is done elsewhere.
+		mode.Lflag = mode.Lflag&^unix.EXTPROC | own.Lflag&unix.EXTPROC
 		if err := unix.IoctlSetTermios(int(master.Fd()), unix.TCSETS, mode); err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ func Main(m *testing.M) {
 	if err != nil {
 		panic(err)
 	}
-	go gateway.Serve(initrpc.New(os.NewFile(3, "wire")), policy.NetMode(mode), proc, func() {})
+	go gateway.Serve(initrpc.New(os.NewFile(3, "wire")), policy.NetMode(mode), proc, gateway.Host{})
 	_, _ = os.Stdin.Read(make([]byte, 1))
 	os.Exit(0)
 }

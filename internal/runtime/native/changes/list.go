@@ -55,6 +55,9 @@ type lister struct {
 // List compares each layer with the host's directory. The command's tree must be dead.
 // With an error, it still returns all that it could list.
 func List(root rootfs.Root) ([]Change, error) {
+	if len(root.Layers) == 0 {
+		return nil, nil
+	}
 	l := &lister{private: int(root.Private.Fd())}
 	for _, l.layer = range root.Layers {
 		l.walk(".", false)

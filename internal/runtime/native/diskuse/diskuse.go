@@ -42,6 +42,7 @@ type Place struct {
 type place struct {
 	Place
 	device, mount uint64
+	shownDevices  []uint64 // as in a tally
 	// baseline is what it held before the first command.
 	baseline int64
 	// free is its filesystem's space at the last look.
@@ -66,8 +67,9 @@ type Meter struct {
 	err      error
 }
 
-// New notes what the places hold now. proc is the sandbox's procfs.
-func New(proc *os.File, bound int64, places []Place) (*Meter, error) {
+// New notes what the places hold now. proc is the sandbox's procfs. copiedMounts says that
+// the places are written from another mount namespace. Every deleted file that is open on their disk then counts.
+func New(proc *os.File, bound int64, places []Place, copiedMounts bool) (*Meter, error) {
 	m := &Meter{proc: proc, bound: bound}
 	for _, p := range places {
 		top, err := look(int(p.Dir.Fd()), "", 0)
@@ -78,7 +80,11 @@ func New(proc *os.File, bound int64, places []Place) (*Meter, error) {
 		if err != nil {
 			return nil, err
 		}
-		m.places = append(m.places, &place{Place: p, device: deviceOf(&top), mount: inside.Mnt_id})
+		watched := &place{Place: p, device: deviceOf(&top), mount: inside.Mnt_id}
+		if copiedMounts {
+			watched.shownDevices = []uint64{deviceOf(&top), deviceOf(&inside)}
+		}
+		m.places = append(m.places, watched)
 	}
 	if err := m.readFreeSpace(); err != nil {
 		return nil, err
@@ -178,7 +184,7 @@ func (m *Meter) measure() error {
 func (m *Meter) walk() (tallies []*tally, err error) {
 	began := time.Now()
 	for _, p := range m.places {
-		t := &tally{device: p.device, mounts: map[uint64]bool{p.mount: true}, seen: map[inode]bool{}}
+		t := &tally{device: p.device, mounts: map[uint64]bool{p.mount: true}, shownDevices: p.shownDevices, seen: map[inode]bool{}}
 		if err := t.visit(int(p.Dir.Fd()), ".", 0); err != nil {
 			return nil, err
 		}

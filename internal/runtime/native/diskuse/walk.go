@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -34,6 +35,8 @@ type tally struct {
 	device uint64
 	// mounts holds those through which commands write to the tree.
 	mounts map[uint64]bool
+	// shownDevices stand in for mounts where the writer has copies of those, as gVisor does.
+	shownDevices []uint64
 	// seen holds the files that can be met twice: those with several names or none, and directories, which may move.
 	seen map[inode]bool
 }
@@ -138,7 +141,7 @@ func addDeleted(proc *os.File, tallies []*tally) error {
 				// A descriptor that fails has been closed, or is no file.
 				if stat, err := look(table, number, unix.AT_STATX_DONT_SYNC); err == nil && stat.Nlink == 0 {
 					for _, t := range tallies {
-						if t.mounts[stat.Mnt_id] {
+						if t.mounts[stat.Mnt_id] || slices.Contains(t.shownDevices, deviceOf(&stat)) {
 							t.add(&stat)
 						}
 					}

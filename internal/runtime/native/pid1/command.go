@@ -12,6 +12,7 @@ import (
 	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/gvisor/bridge"
 	"github.com/egressbox/egressbox/internal/runtime/native/fork"
 )
 
@@ -23,6 +24,8 @@ type command struct {
 	arguments arguments
 	// terminal is the command's side. Init holds it so that it outlasts the command's own descriptors.
 	terminal *os.File
+	// bridged is the terminal's other side, in the guest init.
+	bridged *bridge.Terminal
 	// tree is nil for the Main command, whose tree is the whole sandbox.
 	tree *tree
 
@@ -68,9 +71,9 @@ func (s *server) follow(c *command) Exited {
 		c.used.Add(c.tree.used)
 	}
 
-	s.checkDisk(c)
+	s.checkDisk(c.role, c.status.Signal())
 
-	exited := Exited{ID: c.id}
+	exited := Exited{ID: c.id, RefusedTask: s.refusedTask()}
 	failed, notRun := errors.AsType[*execError](err)
 	switch {
 	case notRun:
@@ -87,11 +90,23 @@ func (s *server) follow(c *command) Exited {
 	return exited
 }
 
-// start lets the waiting child become the program.
-func (s *server) start(c *command, program runtime.Program) error {
+func (s *server) writeFiles(program runtime.Program) error {
 	for path, data := range program.Files {
 		if err := s.root.WriteFile(path, data); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// start lets the waiting child become the program.
+func (s *server) start(c *command, program runtime.Program) error {
+	if err := s.writeFiles(program); err != nil {
+		return err
+	}
+	if c.bridged != nil {
+		if err := c.bridged.Start(); err != nil {
+			return fmt.Errorf("join the command's terminal to the host's: %w", err)
 		}
 	}
 	if err := c.arguments.set(program); err != nil {
@@ -161,6 +176,9 @@ func (c *command) killTree() {
 func (c *command) close() {
 	if c.Child != nil {
 		c.Close()
+	}
+	if c.bridged != nil {
+		c.bridged.Finish()
 	}
 	_ = c.terminal.Close()
 	c.tree.close()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/limits"
 	"github.com/egressbox/egressbox/internal/runtime/native/fork"
 	"github.com/egressbox/egressbox/internal/runtime/stdio"
 )
@@ -70,7 +71,7 @@ func (s *server) fork(request Fork) (_ *command, _ *os.File, err error) {
 	if c.arguments, err = newArguments(); err != nil {
 		return nil, nil, fmt.Errorf("make room for the command line: %w", err)
 	}
-	master, inner, err := openPair(request.Streams)
+	master, inner, err := openPair(request.Streams, 0)
 	if err != nil {
 		return nil, nil, fmt.Errorf("open the command's terminal: %w", err)
 	}
@@ -155,9 +156,7 @@ func (s *server) confine(script *fork.Script, streams, cgroups []*os.File) {
 	if s.userNamespace != nil {
 		script.Add("enter the user namespace", unix.SYS_SETNS, s.userNamespace.Fd(), unix.CLONE_NEWUSER)
 	}
-	for _, cgroup := range cgroups {
-		script.Add("enter the cgroup", unix.SYS_WRITE, cgroup.Fd(), fork.Pointer(script, new(byte('0'))), 1)
-	}
+	enterCgroups(script, cgroups)
 	script.Add("create the cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
 
 	for i, stream := range streams {
@@ -173,10 +172,7 @@ func (s *server) confine(script *fork.Script, streams, cgroups []*os.File) {
 		files.Cur = min(files.Cur, usualOpenFiles)
 		script.Add("set a resource limit", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, fork.Pointer(script, &files))
 	}
-	for _, limit := range s.Rlimits {
-		value := &unix.Rlimit{Cur: limit.Soft, Max: limit.Hard}
-		script.Add("set a resource limit", unix.SYS_PRLIMIT64, 0, uintptr(limit.Resource), fork.Pointer(script, value))
-	}
+	setRlimits(script, s.Rlimits)
 
 	for capability := uintptr(0); isCapability(capability); capability++ {
 		script.Add("empty the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
@@ -185,6 +181,19 @@ func (s *server) confine(script *fork.Script, streams, cgroups []*os.File) {
 	script.Add("drop capabilities", unix.SYS_CAPSET, fork.Pointer(script, header), fork.Pointer(script, new([2]unix.CapUserData)))
 	script.Add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	addFilter(script, s.Filter)
+}
+
+func enterCgroups(script *fork.Script, cgroups []*os.File) {
+	for _, cgroup := range cgroups {
+		script.Add("enter the cgroup", unix.SYS_WRITE, cgroup.Fd(), fork.Pointer(script, new(byte('0'))), 1)
+	}
+}
+
+func setRlimits(script *fork.Script, rlimits []limits.Rlimit) {
+	for _, limit := range rlimits {
+		value := &unix.Rlimit{Cur: limit.Soft, Max: limit.Hard}
+		script.Add("set a resource limit", unix.SYS_PRLIMIT64, 0, uintptr(limit.Resource), fork.Pointer(script, value))
+	}
 }
 
 func addFilter(script *fork.Script, filter []unix.SockFilter) {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/runtime/limits"
 )
 
 // This file ends processes that are not just one running command's whole tree.
@@ -60,6 +62,11 @@ func (t *tree) stemsFrom(pid, leader int, older []int) bool {
 // evict must be called with mu held.
 func (s *server) evict(request Evict) {
 	s.answerLater(request.Ticket, func() Answer {
+		if request.PID == limits.AnyProcess {
+			if request.PID = s.largestProcess(); request.PID == 0 {
+				return Answer{}
+			}
+		}
 		// A process that hides its namespace belongs to its nearest ancestor's tree.
 		for pid, left := request.PID, maxAncestors; pid > 1 && left > 0; left-- {
 			t, err := s.newTree(pid, s.isCommand)

@@ -2,6 +2,7 @@ package pid1
 
 import (
 	"errors"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -27,7 +28,7 @@ func (s *server) watchDisk() (err error) {
 	if len(places) == 0 {
 		return nil
 	}
-	if s.disk, err = diskuse.New(s.proc, s.Plan.DiskSize, places); err != nil {
+	if s.disk, err = diskuse.New(s.proc, s.Plan.DiskSize, places, s.GVisor != nil); err != nil {
 		return err
 	}
 	go func() {
@@ -43,12 +44,12 @@ func (s *server) watchDisk() (err error) {
 }
 
 // checkDisk comes between a command's end and its Exited, so that a writer who is quicker than the watch does not succeed.
-func (s *server) checkDisk(c *command) {
-	if s.disk == nil || c.status.Signal() == unix.SIGKILL { // whoever has killed it is not kept waiting
+func (s *server) checkDisk(role runtime.Role, signal syscall.Signal) {
+	if s.disk == nil || signal == unix.SIGKILL { // whoever has killed it is not kept waiting
 		return
 	}
 	look := s.disk.Glance
-	if c.role == runtime.Main {
+	if role == runtime.Main {
 		look = s.disk.Measure
 	}
 	if err := look(); err != nil {
@@ -60,6 +61,7 @@ func (s *server) checkDisk(c *command) {
 
 // endForDisk must be called with mu held.
 func (s *server) endForDisk(cause error) {
+	s.diskFull = true
 	s.end(unix.SIGKILL)
 	if errors.Is(cause, diskuse.ErrOver) {
 		cause = nil

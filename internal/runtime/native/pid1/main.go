@@ -35,6 +35,9 @@ type server struct {
 	userNamespace *os.File
 	// firstLimits are init's own, as the first command inherited them.
 	firstLimits *rlimits
+	// guest is set in an init whose commands run in gVisor, and taskEvents in the guest init.
+	guest      *guest
+	taskEvents *os.File
 	// ready is closed once Ready has been sent.
 	ready chan struct{}
 
@@ -49,6 +52,8 @@ type server struct {
 	ending bool
 	// over is set once no process is left. No request is answered from then on.
 	over bool
+	// diskFull is set once every process was killed for the plan's DiskSize.
+	diskFull bool
 	// used is that of every process that was reaped.
 	used runtime.Usage
 
@@ -71,17 +76,28 @@ func Main() {
 	if len(args) != 2 || args[0] != Name {
 		return
 	}
-	_, _ = unix.Write(unix.Stderr, []byte(Greeting))
 	s := &server{
-		control: initrpc.New(os.NewFile(controlFD, "control")),
-		byID:    map[ID]*command{}, byPID: map[int]*command{},
+		byID: map[ID]*command{}, byPID: map[int]*command{},
 		ready: make(chan struct{}), empty: make(chan struct{}),
 	}
 	s.changed = sync.NewCond(&s.mu)
-	if err := s.setUp(args[1]); err != nil {
+	var err error
+	if args[1] == guestMode {
+		s.control = initrpc.New(os.Stdin)
+		err = s.setUpInside()
+	} else {
+		_, _ = unix.Write(unix.Stderr, []byte(Greeting))
+		s.control = initrpc.New(os.NewFile(controlFD, "control"))
+		err = s.setUp(args[1])
+	}
+	if err != nil {
 		s.fail(err)
 	}
-	go s.reap()
+	if s.guest != nil {
+		go s.guest.follow()
+	} else {
+		go s.reap()
+	}
 	s.fail(s.serve())
 }
 
@@ -98,11 +114,35 @@ func (s *server) send(message any) {
 	}
 }
 
-func (s *server) setUp(netMode string) error {
-	// The commands have init's uid. This keeps them out of init's memory and descriptors,
-	// and out of those of a child that has not yet called execve.
+// makeUndumpable keeps the commands, which have init's uid, out of init's memory
+// and descriptors, and out of those of a child that has not yet called execve.
+func makeUndumpable() error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("make init undumpable: %w", err)
+	}
+	return nil
+}
+
+// checkWorkdir does not stay there: the path may lead through /proc to one of init's descriptors, and each command would inherit that.
+func (s *server) checkWorkdir() error {
+	if err := cmp.Or(unix.Chdir(s.Workdir), unix.Chdir("/")); err != nil {
+		return fmt.Errorf("enter the working directory %s: %w; choose another with --workdir", s.Workdir, err)
+	}
+	return nil
+}
+
+// bridgeLoopback repeats the loopback rules' ports inside gVisor, once that runs.
+func (s *server) bridgeLoopback(ports []policy.LoopbackPort) error {
+	<-s.ready
+	if s.guest == nil {
+		return nil
+	}
+	return s.guest.loopback.Listen(ports)
+}
+
+func (s *server) setUp(netMode string) error {
+	if err := makeUndumpable(); err != nil {
+		return err
 	}
 	mode, err := strconv.Atoi(netMode)
 	if err != nil {
@@ -111,13 +151,19 @@ func (s *server) setUp(netMode string) error {
 	if s.proc, err = rootfs.NewProc(); err != nil {
 		return err
 	}
-	networkBuilt := make(chan struct{})
-	go gateway.Serve(initrpc.New(os.NewFile(gatewayFD, "gateway")), policy.NetMode(mode), s.proc, func() { close(networkBuilt) })
+	networkBuilt := make(chan error, 1)
+	go gateway.Serve(initrpc.New(os.NewFile(gatewayFD, "gateway")), policy.NetMode(mode), s.proc,
+		gateway.Host{Built: func(err error) { networkBuilt <- err }, Loopback: s.bridgeLoopback})
 	resetSignals()
 	s.parent = newParentThread()
 
 	if s.Setup, err = initrpc.Expect[Setup](s.control); err != nil {
 		return err
+	}
+	if s.GVisor != nil {
+		if err := s.buildStage(); err != nil {
+			return fmt.Errorf("prepare runsc's root: %w", err)
+		}
 	}
 	if s.root, err = rootfs.Build(s.Plan, s.Trees); err != nil {
 		return err
@@ -136,15 +182,16 @@ func (s *server) setUp(netMode string) error {
 	if err := unix.Sethostname([]byte(layout.Hostname)); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
 	}
-	// Init does not stay there: the path may lead through /proc to one of its own descriptors, and each command would inherit that.
-	if err := cmp.Or(unix.Chdir(s.Workdir), unix.Chdir("/")); err != nil {
-		return fmt.Errorf("enter the working directory %s: %w; choose another with --workdir", s.Workdir, err)
+	if err := s.checkWorkdir(); err != nil {
+		return err
 	}
 	if s.landlock, err = landlock.New(s.Plan); err != nil {
 		return err
 	}
-	if err := s.parent.do(s.landlock.RestrictThread); err != nil {
-		return err
+	if s.GVisor == nil { // runsc has to mount
+		if err := s.parent.do(s.landlock.RestrictThread); err != nil {
+			return err
+		}
 	}
 	if s.DroppedModeBits != 0 {
 		if err := s.fakeRoot(); err != nil {
@@ -163,13 +210,26 @@ func (s *server) setUp(netMode string) error {
 			return err
 		}
 	}
-	go func() {
+	sendReady := func() {
 		defer shared.Close()
+		s.send(Ready{Proc: s.proc, Private: s.root.Private, SharedMemory: shared})
+		close(s.ready)
+	}
+	if s.GVisor != nil {
+		if err := cmp.Or(<-dropped, <-networkBuilt); err != nil {
+			return err
+		}
+		if s.guest, err = s.startGVisor(policy.NetMode(mode)); err != nil {
+			return fmt.Errorf("start gVisor: %w", err)
+		}
+		sendReady()
+		return nil
+	}
+	go func() {
 		if err := <-dropped; err != nil {
 			s.fail(err)
 		}
-		s.send(Ready{Proc: s.proc, Private: s.root.Private, SharedMemory: shared})
-		close(s.ready)
+		sendReady()
 	}()
 	// A fork before this would slow the build: each page that it then wrote would first have to be copied.
 	<-networkBuilt

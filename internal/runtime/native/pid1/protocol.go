@@ -13,7 +13,7 @@
 //	            <--   Stopped    any number
 //	  Kill      -->              perhaps
 //	            <--   Exited
-//	  Open, Protect, Capture, Cull or Evict -->    at any time, under a Ticket
+//	  Open, Protect, Capture, Mark, Cull or Evict -->    at any time, under a Ticket
 //	            <--   Answer
 //	            <--   Warning    at any time while a command runs
 //	            <--   DiskFull   likewise, and before the Exited of each command that it ends
@@ -33,12 +33,13 @@ import (
 	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/gvisor"
 	"github.com/egressbox/egressbox/internal/runtime/limits"
 	"github.com/egressbox/egressbox/internal/runtime/native/changes"
 	"github.com/egressbox/egressbox/internal/runtime/native/seccomp"
 )
 
-// Name is init's argv[0]. Its one argument is the policy.NetMode, as a number.
+// Name is init's argv[0]. Its one argument is the policy.NetMode as a number, or else guestMode.
 const Name = "egressbox-init"
 
 // Greeting is what init writes to its stderr on taking over. Text before it is
@@ -54,7 +55,8 @@ const (
 // The messages are registered before any package that imports this one can call Main.
 func init() {
 	initrpc.Register(Ready{}, Forked{}, Stopped{}, Exited{}, Answer{}, Warning{}, DiskFull{}, Dead{}, Listed{})
-	initrpc.Register(Setup{}, Fork{}, Start{}, Signal{}, Kill{}, End{}, Open{}, Protect{}, Capture{}, Cull{}, Evict{})
+	initrpc.Register(Setup{}, Fork{}, Start{}, Signal{}, Kill{}, End{}, Open{}, Protect{}, Capture{}, Mark{}, Cull{}, Evict{})
+	initrpc.Register(guestSetup{})
 }
 
 // Setup describes the sandbox, and all that its commands give up. No later message can change that.
@@ -74,6 +76,21 @@ type Setup struct {
 	Pass            seccomp.Pass
 	// DroppedModeBits, unless it is 0, are those that Filter lets chmod ask for, and that init leaves out (--fake-root).
 	DroppedModeBits uint32
+	// GVisor, if set, is what the commands run in. Cgroups are then gVisor's to enter.
+	GVisor *GVisor
+}
+
+// GVisor is the part of a Setup that starts gVisor.
+type GVisor struct {
+	Launch gvisor.Launch
+	// Trees are as in Setup, for the stage. Program is a copy of this program, unless the stage has it.
+	Trees   map[string]*os.File
+	Program *os.File
+	// Rlimits are gVisor's own, and Tasks is how many the commands may have.
+	Rlimits []limits.Rlimit
+	Tasks   int
+	// Published are the ports of --publish, inside.
+	Published []uint16
 }
 
 // Ready says that the root is built, and that the host's is gone.
@@ -94,6 +111,8 @@ type Fork struct {
 	Role    runtime.Role
 	// Cgroup, if set, is one more that the process enters.
 	Cgroup *os.File
+	// Terminal is for the guest init: a bridge.Link, if a stream is a terminal.
+	Terminal *os.File
 }
 
 // Forked answers Fork. Exited follows it in any case.
@@ -127,6 +146,8 @@ type Stopped struct{ ID ID }
 type Exited struct {
 	ID     ID
 	Status runtime.Status
+	// RefusedTask is set once gVisor has refused any command a process or a thread.
+	RefusedTask bool
 	// Err is set if the sandbox could not start it.
 	Err *initrpc.Error
 }
@@ -140,6 +161,9 @@ type Open struct {
 	Path   string
 	Access runtime.Access
 }
+
+// Mark lists the PIDs inside gVisor, which the supervisor cannot see.
+type Mark struct{ Ticket Ticket }
 
 // Cull signals a part of a command's tree, as runtime.Child's SignalNewer says. Older are the PIDs at the mark.
 type Cull struct {
@@ -176,6 +200,8 @@ type Answer struct {
 	// File or Entries answers Open.
 	File    *os.File
 	Entries []runtime.Entry
+	// PIDs answers Mark.
+	PIDs []int
 	// Orphans is set if Evict has killed a tree whose command had ended.
 	Orphans bool
 	// WasOpen is set if Protect found no mount.
@@ -198,7 +224,10 @@ type DiskFull struct {
 type End struct{ Signal syscall.Signal }
 
 // Dead says that no process is left, and that no more will be forked.
-type Dead struct{}
+type Dead struct {
+	// Err is set if that is because gVisor has failed.
+	Err *initrpc.Error
+}
 
 // Listed has what the commands changed under the overlays. With Err, it still has all that could be listed.
 type Listed struct {

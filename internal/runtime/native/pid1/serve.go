@@ -11,6 +11,8 @@ import (
 
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/gvisor/bridge"
+	"github.com/egressbox/egressbox/internal/runtime/limits"
 	"github.com/egressbox/egressbox/internal/runtime/native/changes"
 )
 
@@ -25,6 +27,9 @@ func (s *server) serve() error {
 		}
 		if err != nil {
 			return err
+		}
+		if s.guest != nil && s.guest.take(received) {
+			continue
 		}
 		s.mu.Lock()
 		err = s.handle(received)
@@ -66,6 +71,11 @@ func (s *server) handle(received any) error {
 			captured, err := s.root.Capture(message.Store, message.Capture, s.isEnding)
 			return Answer{Captured: captured, Err: initrpc.NewError(err)}
 		})
+	case Mark:
+		s.answerLater(message.Ticket, func() Answer {
+			pids, err := limits.PIDs(s.proc)
+			return Answer{PIDs: pids, Err: initrpc.NewError(err)}
+		})
 	case Cull:
 		s.cull(message)
 	case Evict:
@@ -80,7 +90,7 @@ func (s *server) handle(received any) error {
 
 // add forks a command, and has a goroutine see it through.
 func (s *server) add(request Fork) {
-	defer initrpc.CloseFiles(request)
+	defer func() { initrpc.CloseFiles(request) }()
 	if s.ending {
 		return // Dead answers it
 	}
@@ -92,6 +102,10 @@ func (s *server) add(request Fork) {
 		return
 	}
 	s.byID[c.id], s.byPID[c.PID] = c, c
+	if request.Terminal != nil {
+		c.bridged = bridge.InnerTerminal(master, bridge.OpenLink(request.Terminal))
+		master, request.Terminal = nil, nil
+	}
 	s.answer(Forked{ID: c.id, Terminal: master})
 	s.reporting.Go(func() { s.send(s.follow(c)) })
 }
@@ -138,10 +152,15 @@ func (s *server) reap() {
 	for seen := 0; s.awaitChildren(&seen); {
 		s.reapChildren()
 	}
+	s.finish(nil)
+}
+
+// finish is called once no process is left. failure is why, if gVisor has failed.
+func (s *server) finish(failure error) {
 	close(s.empty)
 	s.reporting.Wait()
 	<-s.ready
-	s.send(Dead{})
+	s.send(Dead{Err: initrpc.NewError(failure)})
 	list, err := changes.List(s.root)
 	s.send(Listed{Changes: list, Err: initrpc.NewError(err)})
 }

@@ -30,9 +30,10 @@ func openStreams(ends runtime.Streams, inner *os.File) (streams []*os.File, err 
 }
 
 // openPair opens both sides of the command's channel or terminal, if ends ask for one.
-func openPair(ends runtime.Streams) (outer, inner *os.File, err error) {
+// A terminal's inner side is opened with moreFlags.
+func openPair(ends runtime.Streams, moreFlags uintptr) (outer, inner *os.File, err error) {
 	if ends[0].Kind != stdio.Channel {
-		return openTerminal(ends)
+		return openTerminal(ends, moreFlags)
 	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -42,7 +43,7 @@ func openPair(ends runtime.Streams) (outer, inner *os.File, err error) {
 }
 
 // openTerminal opens one in the sandbox's own devpts, if any of ends asks for that.
-func openTerminal(ends runtime.Streams) (master, terminal *os.File, err error) {
+func openTerminal(ends runtime.Streams, moreFlags uintptr) (master, terminal *os.File, err error) {
 	if !slices.ContainsFunc(ends[:], func(end stdio.End) bool { return end.Kind == stdio.Terminal }) {
 		return nil, nil, nil
 	}
@@ -55,7 +56,7 @@ func openTerminal(ends runtime.Streams) (master, terminal *os.File, err error) {
 	if err := unix.IoctlSetPointerInt(outer, unix.TIOCSPTLCK, 0); err != nil {
 		return master, nil, err
 	}
-	inner, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(outer), unix.TIOCGPTPEER, flags)
+	inner, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(outer), unix.TIOCGPTPEER, flags|moreFlags)
 	if errno != 0 {
 		return master, nil, errno
 	}

@@ -1,0 +1,55 @@
+package bridge
+
+import (
+	"net/netip"
+	"os"
+
+	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/policy"
+)
+
+// An Outer and an Inner have a connection of their own. The Outer repeats, on the kernel's loopback in the sandbox
+// namespace, what a command does on gVisor's. The relay listens there, and judges it as it would a native command's.
+
+func init() {
+	initrpc.Register(listen{}, flush{}, linked{}, visit{}, done{}, accepted{}, refused{}, served{}, datagram{})
+}
+
+// From the Outer.
+type (
+	// listen replaces the ports that lead out. done answers it.
+	listen struct{ Ports []policy.LoopbackPort }
+	// flush has all that waits at those ports passed on. done answers it, and no connection or datagram follows.
+	flush struct{}
+	// linked answers accepted. Without a Link, the connection is reset.
+	linked struct {
+		ID   uint64
+		Link *os.File
+	}
+	// visit is a connection to a published port.
+	visit struct {
+		Port uint16
+		Link *os.File
+	}
+)
+
+// From the Inner.
+type (
+	done     struct{ Err *initrpc.Error }
+	accepted struct {
+		ID uint64
+		To netip.AddrPort
+	}
+	// refused says that a connection has found a port closed, and served that a later one has found it open.
+	refused struct{ To netip.AddrPort }
+	served  struct{ To netip.AddrPort }
+)
+
+// A datagram goes either way, between a command's socket at Client and a port that leads out.
+type datagram struct {
+	Client, Server netip.AddrPort
+	Data           []byte
+}
+
+// maxDatagram is the most that UDP carries.
+const maxDatagram = 1 << 16

@@ -1,0 +1,30 @@
+package bridge
+
+import (
+	"errors"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// control calls use with the descriptor, which stays open meanwhile and keeps its blocking mode.
+func control(conn syscall.Conn, use func(fd int) error) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var useErr error
+	err = raw.Control(func(fd uintptr) { useErr = use(int(fd)) })
+	return errors.Join(err, useErr)
+}
+
+// readable reports whether something is waiting to be read or accepted.
+func readable(conn syscall.Conn) (waiting bool) {
+	_ = control(conn, func(fd int) error {
+		fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+		_, err := unix.Poll(fds, 0)
+		waiting = fds[0].Revents&unix.POLLIN != 0
+		return err
+	})
+	return waiting
+}

@@ -1,0 +1,224 @@
+package bridge
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The command's terminal is gVisor's, since only that one can edit lines and signal processes there.
+// The supervisor's is the host's, and passes bytes untouched. Each is kept in the other's mode and size.
+//
+//	supervisor <-> master | slave <-> Terminal <== Link ==> Terminal <-> master | slave <-> command
+//	               the host's                                            gVisor's
+
+const (
+	// statePoll is how late a new size or mode may cross when no byte does: neither kernel has an event for them.
+	statePoll = 100 * time.Millisecond
+	// maxLastReads is far more than a terminal holds unread. A process that was left running may keep writing.
+	maxLastReads = 64
+)
+
+// A state is what is kept equal on both sides.
+type state struct {
+	Mode unix.Termios
+	Size unix.Winsize
+}
+
+// A Terminal is one side of a bridged terminal.
+type Terminal struct {
+	file *os.File
+	link Link
+	// outer is set on the host's side.
+	outer   bool
+	started bool
+	// sent and received are closed when the copying in that direction has ended.
+	sent, received chan struct{}
+
+	mu sync.Mutex
+	// known is file's state, as it was last read or set.
+	known state
+}
+
+// OuterTerminal takes over the slave side of a terminal of the host's, before anything is typed on it.
+func OuterTerminal(slave *os.File, link Link) (*Terminal, error) {
+	t := newTerminal(slave, link)
+	t.outer = true
+	return t, control(slave, func(fd int) error {
+		mode, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+		if err != nil {
+			return err
+		}
+		mode.Lflag |= unix.EXTPROC // input is neither edited nor echoed, whatever the other flags say
+		return unix.IoctlSetTermios(fd, unix.TCSETS, mode)
+	})
+}
+
+// InnerTerminal takes over the master side of the command's terminal.
+func InnerTerminal(master *os.File, link Link) *Terminal { return newTerminal(master, link) }
+
+func newTerminal(file *os.File, link Link) *Terminal {
+	return &Terminal{file: file, link: link, sent: make(chan struct{}), received: make(chan struct{})}
+}
+
+// Start begins to copy. The outer side sends its state first, and the inner side returns once it has taken that on.
+func (t *Terminal) Start() error {
+	buffer := newPacket()
+	if t.outer {
+		if err := t.sendState(); err != nil {
+			return err
+		}
+	} else if err := t.receiveOne(buffer); err != nil {
+		return err
+	}
+	t.started = true
+	go t.send()
+	go t.followState()
+	go func() {
+		defer close(t.received)
+		for t.receiveOne(buffer) == nil {
+		}
+		_ = t.file.Close() // a hang-up crosses too
+	}()
+	return nil
+}
+
+// Finish is called on both sides once the command has ended. It returns when all that the command wrote has crossed.
+func (t *Terminal) Finish() {
+	switch {
+	case !t.started:
+	case t.outer:
+		<-t.received
+	default:
+		_ = t.file.SetReadDeadline(time.Now())
+		<-t.sent
+	}
+	t.Close()
+}
+
+// Hurry is for a command that was killed. It bounds the wait for a reader that has stalled.
+func (t *Terminal) Hurry() { time.AfterFunc(patience, t.Close) }
+
+// Close hangs the terminal up, and drops what has not crossed.
+func (t *Terminal) Close() {
+	_ = t.file.Close()
+	t.link.Close()
+}
+
+func (t *Terminal) send() {
+	defer close(t.sent)
+	packet := newPacket()
+	var err error
+	for err == nil {
+		err = t.sendOne(packet)
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = t.file.SetReadDeadline(time.Time{})
+		for left := maxLastReads; err == nil && left > 0 && readable(t.file); left-- {
+			err = t.sendOne(packet)
+		}
+	}
+	_ = control(t.link.file, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
+}
+
+func (t *Terminal) sendOne(packet []byte) error {
+	n, err := t.file.Read(packet[1:])
+	if t.outer && errors.Is(err, io.EOF) {
+		// EXTPROC leaves this one piece of editing: the end-of-file key, read alone, is an empty read.
+		var now state
+		now, err = t.readState() // fails if the cause is a hang-up
+		packet[1], n = now.Mode.Cc[unix.VEOF], 1
+	}
+	if err != nil {
+		return err
+	}
+	if err := t.sendState(); err != nil {
+		return err
+	}
+	return t.link.send(packet[:1+n])
+}
+
+func (t *Terminal) receiveOne(buffer []byte) error {
+	kind, payload, err := t.link.receive(buffer)
+	if err != nil {
+		return err
+	}
+	if kind == kindState {
+		var next state
+		if _, err := binary.Decode(payload, binary.NativeEndian, &next); err != nil {
+			return err
+		}
+		return t.takeState(next)
+	}
+	_, err = t.file.Write(payload)
+	return err
+}
+
+func (t *Terminal) followState() {
+	for t.sendState() == nil {
+		time.Sleep(statePoll)
+	}
+}
+
+// sendState sends the state if it has changed. After the start only the size goes in, and only the mode comes out.
+// So the two sides never overwrite each other.
+func (t *Terminal) sendState() error {
+	t.mu.Lock()
+	now, err := t.readState()
+	first := t.known == state{}
+	changed := t.outer && now.Size != t.known.Size || !t.outer && now.Mode != t.known.Mode
+	t.known = now
+	t.mu.Unlock()
+	if err != nil || !first && !changed {
+		return err
+	}
+	if first { // output is not to be processed a second time
+		if err := t.takeState(now); err != nil {
+			return err
+		}
+	}
+	packet, _ := binary.Append([]byte{kindState}, binary.NativeEndian, now) // fails only for a type without a fixed size
+	return t.link.send(packet)
+}
+
+func (t *Terminal) readState() (now state, err error) {
+	err = control(t.file, func(fd int) error {
+		mode, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+		if err != nil {
+			return err
+		}
+		size, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ)
+		if err == nil {
+			now = state{*mode, *size}
+		}
+		return err
+	})
+	return now, err
+}
+
+func (t *Terminal) takeState(next state) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return control(t.file, func(fd int) error {
+		if t.outer {
+			// The supervisor looks at these two, to tell a full-screen program from a prompt.
+			const shown = unix.ICANON | unix.ISIG
+			mode := unix.Termios{Cflag: t.known.Mode.Cflag, Lflag: unix.EXTPROC | next.Mode.Lflag&shown, Cc: t.known.Mode.Cc}
+			mode.Cc[unix.VMIN], mode.Cc[unix.VTIME] = 1, 0
+			return unix.IoctlSetTermios(fd, unix.TCSETS, &mode)
+		}
+		if t.known == (state{}) {
+			next.Mode.Lflag &^= unix.EXTPROC
+			t.known = next
+			if err := unix.IoctlSetTermios(fd, unix.TCSETS, &next.Mode); err != nil {
+				return err
+			}
+		}
+		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &next.Size)
+	})
+}

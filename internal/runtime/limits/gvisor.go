@@ -1,0 +1,82 @@
+package limits
+
+import (
+	"cmp"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Under gVisor the host's kernel sees gVisor's processes, and not the commands. So memory and CPU time are
+// bounded around gVisor, with room for gVisor itself. Tasks and descriptors are counted by gVisor's kernel.
+
+const (
+	// gvisorMemory is about what gVisor and the guest init take before a command runs.
+	gvisorMemory = 48 << 20
+	// evictionRoom lies between a session's limit and its cgroup's, where the kernel would kill all of gVisor.
+	// It is more than a command can fill between two looks of the watchdog.
+	evictionRoom = 512 << 20
+	// gVisor gives a killed command's memory back in the background. It gets releasePatience for that.
+	releasePatience = time.Second
+
+	// A process in gVisor is about three tasks on the host, and gVisor has threads of its own.
+	hostTasksEach = 3
+	gvisorTasks   = 1024
+)
+
+// Tasks returns how many processes and threads the commands may have.
+func (l Limits) Tasks() int { return cmp.Or(l.PIDs, defaultTasks) }
+
+// hostTasks returns how many the host's kernel allows.
+func (l Limits) hostTasks() int {
+	if l.GVisor {
+		return hostTasksEach*l.Tasks() + gvisorTasks
+	}
+	return l.Tasks()
+}
+
+// watchedMemory is the limit as the watchdog keeps it, and cgroupMemory as the kernel does.
+func (l Limits) watchedMemory() int64 {
+	if l.GVisor {
+		return l.Memory + gvisorMemory
+	}
+	return l.Memory
+}
+
+func (l Limits) cgroupMemory() int64 {
+	if l.evictsInGVisor() {
+		return l.watchedMemory() + evictionRoom
+	}
+	return l.watchedMemory()
+}
+
+func (l Limits) evictsInGVisor() bool { return l.GVisor && l.Evictor != nil }
+
+// GVisorRlimits returns the limits to set on gVisor itself. Rlimits then has those for the commands inside it.
+func (e *Enforcer) GVisorRlimits() []Rlimit {
+	rlimits := []Rlimit{capped(unix.RLIMIT_NPROC, uint64(e.limits.hostTasks()))}
+	for _, limit := range e.rlimits {
+		if limit.Resource != unix.RLIMIT_NOFILE {
+			rlimits = append(rlimits, limit)
+		}
+	}
+	return rlimits
+}
+
+// NoteRefusedTask records that gVisor has refused a command a process or a thread.
+func (e *Enforcer) NoteRefusedTask() { e.refusedTask.Store(true) }
+
+// evictInGVisor has the guest init end its largest command, and waits for the effect. Whatever
+// the guest does, the sandbox ends once an eviction frees nothing.
+func (e *Enforcer) evictInGVisor(meter *memoryMeter, room int64) (*Hit, error) {
+	go e.limits.Evictor.Evict(AnyProcess, e.memoryHit().Message)
+	now, err := room, error(nil)
+	for began := time.Now(); err == nil && now < 0 && time.Since(began) < releasePatience; {
+		time.Sleep(minPause)
+		now, err = meter.room(e.limits.watchedMemory())
+	}
+	if err == nil && now <= room {
+		return e.memoryHit(), nil
+	}
+	return nil, err
+}

@@ -1,0 +1,274 @@
+package pid1
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/exitcode"
+	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/gvisor/bridge"
+	"github.com/egressbox/egressbox/internal/runtime/stdio"
+)
+
+// A guest is init's hold on the guest init, to which it passes every message about commands. A command may have taken
+// gVisor over. So each answer is checked against what was asked, and copied field by field: the supervisor trusts init.
+type guest struct {
+	server   *server
+	conn     *initrpc.Conn
+	loopback *bridge.Outer
+	// output is gVisor's own.
+	output *os.File
+
+	mu sync.Mutex
+	// commands holds those whose Exited has not been sent. It is nil once the guest has ended.
+	commands map[ID]*guestCommand
+	asked    map[Ticket]bool
+	// killed is set once every process is to be killed.
+	killed bool
+}
+
+type guestCommand struct {
+	role runtime.Role
+	// outer is the supervisor's side of the terminal or the channel, until Forked has been sent.
+	outer    *os.File
+	terminal *bridge.Terminal
+	// These say how far the command has come.
+	forked, exited bool
+	// err is why init could not start it.
+	err error
+}
+
+func newGuest(s *server, conn *initrpc.Conn) *guest {
+	return &guest{server: s, conn: conn, commands: map[ID]*guestCommand{}, asked: map[Ticket]bool{}}
+}
+
+// take passes on a message of the supervisor's, if it is the guest's to handle.
+func (g *guest) take(received any) bool {
+	switch message := received.(type) {
+	case Fork:
+		g.fork(message)
+	case Start:
+		g.start(message)
+	case Signal:
+		g.send(message)
+	case Kill:
+		g.kill(message)
+	case Mark:
+		g.ask(message.Ticket, message)
+	case Cull:
+		g.ask(message.Ticket, message)
+	case Evict:
+		g.ask(message.Ticket, message)
+	case End:
+		g.noteEnd(message.Signal)
+		g.send(message)
+	default:
+		return false
+	}
+	return true
+}
+
+// send ignores an error, since follow then ends too.
+func (g *guest) send(message any) { _ = g.conn.Send(message) }
+
+func (g *guest) ask(ticket Ticket, request any) {
+	g.mu.Lock()
+	g.asked[ticket] = true
+	g.mu.Unlock()
+	g.send(request)
+}
+
+func (g *guest) noteEnd(signal syscall.Signal) {
+	g.server.mu.Lock()
+	g.server.ending = true
+	g.server.mu.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.killed = g.killed || signal == unix.SIGKILL
+}
+
+func (g *guest) fork(request Fork) {
+	defer func() { initrpc.CloseFiles(request) }()
+	c := &guestCommand{role: request.Role}
+	err := c.openStreams(&request)
+	g.mu.Lock()
+	switch {
+	case g.commands == nil: // Dead answers it
+		c.close()
+	case err != nil:
+		c.close()
+		g.server.refuse(request.ID, fmt.Errorf("open the command's terminal: %w", err))
+	default:
+		g.commands[request.ID] = c
+		defer g.send(request)
+	}
+	g.mu.Unlock()
+}
+
+// openStreams opens what the supervisor gets one side of, and puts the other side in the request.
+func (c *guestCommand) openStreams(request *Fork) error {
+	outer, inner, err := openPair(request.Streams, unix.O_NONBLOCK)
+	if c.outer = outer; inner == nil {
+		return err
+	}
+	if request.Streams[0].Kind == stdio.Channel {
+		request.Streams[0] = stdio.End{Kind: stdio.Pipe, Pipe: inner}
+		return nil
+	}
+	var link bridge.Link
+	if link, request.Terminal, err = bridge.NewLink(); err != nil {
+		return errors.Join(err, inner.Close())
+	}
+	c.terminal, err = bridge.OuterTerminal(inner, link)
+	return err
+}
+
+func (c *guestCommand) close() {
+	_ = c.outer.Close()
+	if c.terminal != nil {
+		c.terminal.Close()
+	}
+}
+
+func (g *guest) start(request Start) {
+	err := g.server.writeFiles(request.Program)
+	request.Program.Files = nil
+	g.mu.Lock()
+	if c := g.commands[request.ID]; c != nil && !c.exited {
+		if err == nil && c.terminal != nil {
+			err = c.terminal.Start()
+		}
+		c.err = err
+	}
+	g.mu.Unlock()
+	if err != nil {
+		g.send(Kill{ID: request.ID})
+	} else {
+		g.send(request)
+	}
+}
+
+// kill also ends the wait for a terminal whose reader has stalled.
+func (g *guest) kill(request Kill) {
+	g.send(request)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c := g.commands[request.ID]; c != nil && c.terminal != nil {
+		c.terminal.Hurry()
+	}
+}
+
+// follow passes on the guest's messages until it has ended. gVisor lives on after that, as init does: its
+// network stack still holds what the commands have sent last.
+func (g *guest) follow() {
+	s := g.server
+	err := g.receive()
+	if err == nil {
+		err = g.loopback.Flush()
+	}
+	if err != nil {
+		_ = unix.Kill(-1, unix.SIGKILL)
+		err = g.explain(fmt.Errorf("gVisor has failed, and the commands with it: %w", err))
+	}
+	s.mu.Lock()
+	s.ending, s.over = true, true
+	onPurpose := s.diskFull
+	s.mu.Unlock()
+
+	g.mu.Lock()
+	for _, c := range g.commands {
+		if !c.exited { // Dead answers it
+			c.close()
+		}
+	}
+	g.commands = nil
+	if onPurpose || g.killed {
+		err = nil
+	}
+	g.mu.Unlock()
+	s.finish(err)
+}
+
+var errUnasked = errors.New("the guest init has sent a message that nothing called for")
+
+// receive returns nil once the guest says that every process is dead.
+func (g *guest) receive() error {
+	for {
+		received, err := g.conn.Receive()
+		if err != nil {
+			return err
+		}
+		switch message := received.(type) {
+		case Dead:
+			return nil
+		case *initrpc.Error:
+			return fmt.Errorf("the guest init says %q", message.Message)
+		}
+		g.mu.Lock()
+		expected := g.handle(received)
+		g.mu.Unlock()
+		if !expected {
+			return errUnasked
+		}
+	}
+}
+
+func (g *guest) handle(received any) (expected bool) {
+	s := g.server
+	switch message := received.(type) {
+	case Forked:
+		c := g.commands[message.ID]
+		if expected = c != nil && !c.forked; expected {
+			c.forked = true
+			s.answer(Forked{ID: message.ID, Terminal: c.outer, Err: message.Err})
+		}
+	case Stopped:
+		c := g.commands[message.ID]
+		if expected = c != nil && c.forked && !c.exited; expected {
+			s.send(Stopped{ID: message.ID})
+		}
+	case Exited:
+		c := g.commands[message.ID]
+		if expected = c != nil && c.forked && !c.exited && isPossible(message.Status); expected {
+			c.exited = true
+			s.reporting.Go(func() { g.report(c, message) })
+		}
+	case Answer:
+		if expected = g.asked[message.Ticket]; expected {
+			delete(g.asked, message.Ticket)
+			s.send(Answer{Ticket: message.Ticket, PIDs: message.PIDs, Orphans: message.Orphans, Err: message.Err})
+		}
+	}
+	return expected
+}
+
+func isPossible(status runtime.Status) bool {
+	const lastSignal = 64
+	if status.Signal != 0 {
+		return status.Signal > 0 && status.Signal <= lastSignal && status.Code == exitcode.Signalled(status.Signal)
+	}
+	return status.Code >= 0 && status.Code <= math.MaxUint8
+}
+
+// report sends a command's Exited, once its terminal has shown everything.
+func (g *guest) report(c *guestCommand, exited Exited) {
+	if c.terminal != nil {
+		c.terminal.Finish()
+	}
+	c.close()
+	g.server.checkDisk(c.role, exited.Status.Signal)
+	if c.err != nil {
+		exited.Err = initrpc.NewError(c.err)
+	}
+	g.mu.Lock()
+	delete(g.commands, exited.ID)
+	g.mu.Unlock()
+	g.server.send(exited)
+}
