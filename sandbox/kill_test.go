@@ -73,7 +73,7 @@ func TestKillFindsAProgramThatCannotBeRead(t *testing.T) {
 	if err := errors.Join(err, os.WriteFile(hidden, program, 0o711), os.Chown(hidden, 12345, 12345)); err != nil {
 		t.Fatal(err)
 	}
-	s := newSession(t, "--ro", dir+":/opt/x")
+	s := newSession(t, "--live", dir+":/opt/x") // an overlay cannot run what it cannot read
 	const start = `/opt/x/sleep 100 & until grep -q sleep /proc/$!/comm; do sleep .01; done; echo ready`
 	other, output := s.start(shell("exec 9>other; flock 9; " + start + "; wait"))
 	output.await(t, "ready")
