@@ -20,8 +20,10 @@ POOL_SIZE = 4
 # Seconds for the kernel to finish with the last sandbox, as it would between an agent's turns.
 SETTLE = 0.05
 
+under_gvisor, mode = mode.startswith("gvisor-"), mode.removeprefix("gvisor-")
+
 with contextlib.ExitStack() as cleanup:
-    sandbox = Sandbox(allow=host)
+    sandbox = Sandbox(allow=host, runtime="gvisor" if under_gvisor else None)
     if mode in ("session", "cell"):
         session = cleanup.enter_context(sandbox.session())
     elif mode != "cold":

@@ -94,7 +94,9 @@ func (b *bench) crowdTime(s *sandbox) (float64, error) {
 }
 
 // anonymousMemory is what one idle sandbox holds that no file backs, and that the kernel so cannot drop.
-func (b *bench) anonymousMemory(s *sandbox) (float64, error) { return b.idleMemory(s, 1, "Pss_Anon") }
+func (b *bench) anonymousMemory(s *sandbox) (float64, error) {
+	return b.idleMemory(s, 1, "Pss_Anon", "Pss_Shmem") // gVisor keeps its guest's memory in the second
+}
 
 // proportionalMemory is one sandbox's share when several are up. It includes the pages of their
 // programs, which they have in common.
@@ -102,9 +104,9 @@ func (b *bench) proportionalMemory(s *sandbox) (float64, error) {
 	return b.idleMemory(s, sharingRuns, "Pss")
 }
 
-// idleMemory starts n sandboxes, and returns one's share of a field of smaps_rollup. It counts
+// idleMemory starts n sandboxes, and returns one's share of some fields of smaps_rollup. It counts
 // the processes that they add to the lab, apart from the commands, this program and a session's caller.
-func (b *bench) idleMemory(s *sandbox, n int, field string) (float64, error) {
+func (b *bench) idleMemory(s *sandbox, n int, fields ...string) (float64, error) {
 	before, _ := filepath.Glob("/proc/[0-9]*")
 	return b.withIdlers(s, n, func() (float64, error) {
 		time.Sleep(time.Second) // until they are idle
@@ -116,10 +118,12 @@ func (b *bench) idleMemory(s *sandbox, n int, field string) (float64, error) {
 			if slices.Contains(before, process) || program == "" || program == "/bin/cat" || program == b.self || bytes.Contains(args, []byte(callFromPython)) {
 				continue
 			}
-			if procField(process+"/smaps_rollup", field) == "" {
-				return 0, fmt.Errorf("cannot read %s of %s", field, program)
+			for _, field := range fields {
+				if procField(process+"/smaps_rollup", field) == "" {
+					return 0, fmt.Errorf("cannot read %s of %s", field, program)
+				}
+				total += procBytes(process+"/smaps_rollup", field)
 			}
-			total += procBytes(process+"/smaps_rollup", field)
 		}
 		return total / float64(n), nil
 	})

@@ -59,6 +59,7 @@ func (b *bench) imageSandboxes(plain ...string) []*sandbox {
 		ours("image", "egressbox, 200 MB image", pullSmall, "--image=oci:"+small),
 		ours("image-writable", "egressbox, 200 MB image, writable", pullSmall, "--image=oci:"+small, "--overlay=/"),
 		ours("image-large", "egressbox, 2 GB image", pullLarge, "--image=oci:"+large),
+		ours("gvisor-image", "egressbox, gVisor, 200 MB image", pullSmall, "--image=oci:"+small, "--runtime=gvisor"),
 		ours("fork", "egressbox, snapshot on that 200 MB image, writable", snapshotImage, "--from=on-image", "--overlay=/", "--workspace"),
 		ours("fork-host", "egressbox, snapshot on the host's root", func() error { return b.snapshot("on-host") }, "--from=on-host", "--workspace"),
 		{

@@ -17,7 +17,7 @@ import (
 
 // bench is one run's settings.
 type bench struct {
-	egressbox, before, debian, pythonPackage, python, ipython, sandlockPython, srt string
+	egressbox, before, debian, pythonPackage, python, ipython, sandlockPython, srt, runsc string
 
 	rounds int
 	window time.Duration // How long one sample repeats its operation.
@@ -56,6 +56,7 @@ func run() error {
 	flag.StringVar(&b.ipython, "ipython", "", "`path` of a Python with IPython")
 	flag.StringVar(&b.sandlockPython, "sandlock-python", "", "`path` of a Python with sandlock")
 	flag.StringVar(&b.srt, "srt", "", "`path` of sandbox-runtime's srt")
+	flag.StringVar(&b.runsc, "runsc", "", "`path` of the runsc for --runtime gvisor, and for gVisor alone")
 	flag.IntVar(&b.rounds, "rounds", 15, "samples of each figure")
 	flag.DurationVar(&b.window, "window", 300*time.Millisecond, "length of a sample")
 	flag.IntVar(&b.crowd, "crowd", 200, "sandboxes at once")

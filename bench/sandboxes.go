@@ -112,12 +112,19 @@ func (b *bench) sandboxes() []*sandbox {
 			prefix: egressbox("--allow=GET https://" + server + "/*"), grants: grants,
 		},
 		{name: "offline", title: "egressbox, no network", can: starts, ours: true, prefix: egressbox("--net=none")},
+		{
+			name: "gvisor", title: "egressbox, gVisor", can: everything | comparesRoots, ours: true,
+			prefix: egressbox("--runtime=gvisor", rule), grants: withLookups,
+		},
 		fromPython("cold", "Sandbox.run", b.python, "cold", 0),
 		fromPython("pool", "Pool.run, with one ready", b.python, "pool", 0),
 		fromPython("pool-busy", "Pool.run, back to back", b.python, "pool-busy", 0),
 		fromPython("session", "Session.run", b.python, "session", lasts),
 		fromPython("cell", "Session.run_code", b.python, "cell", lasts),
 		fromPython("ipython", "Session.run_code, with IPython", b.ipython, "cell", lasts),
+		fromPython("gvisor-cold", "Sandbox.run, gVisor", b.python, "gvisor-cold", 0),
+		fromPython("gvisor-session", "Session.run, gVisor", b.python, "gvisor-session", lasts),
+		fromPython("gvisor-cell", "Session.run_code, gVisor", b.python, "gvisor-cell", lasts),
 		{
 			name: "bwrap", title: "bubblewrap, no network", can: starts | computes | crowds, version: []string{"bwrap", "--version"},
 			prefix: []string{"bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--"},
@@ -139,8 +146,8 @@ func (b *bench) sandboxes() []*sandbox {
 			version: runcVersion,
 		},
 		{
-			name: "runsc", title: "gVisor, host network", can: everything, version: []string{"runsc", "--version"},
-			prefix: []string{"runsc", "--rootless", "--ignore-cgroups", "--network=host", "--root", b.work + "/../runsc", "do", "--force-overlay=false"},
+			name: "runsc", title: "gVisor alone, host network", can: everything,
+			prefix: []string{b.runsc, "--rootless", "--ignore-cgroups", "--network=host", "--root", b.work + "/../runsc", "do", "--force-overlay=false"},
 		},
 	}
 	if b.before != "" {
@@ -178,7 +185,7 @@ func (b *bench) start(ctx context.Context, s *sandbox, args []string, adjust fun
 	user := lab.User()
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Dir = b.work
-	cmd.Env = []string{"PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin", "HOME=" + user.Home, "LANG=C.UTF-8", "LAB=" + lab.Dir()}
+	cmd.Env = []string{"PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin", "HOME=" + user.Home, "LANG=C.UTF-8", "LAB=" + lab.Dir(), "EGRESSBOX_RUNSC=" + b.runsc}
 	cmd.WaitDelay = time.Second
 	if !s.asCaller {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: user.Credential()}

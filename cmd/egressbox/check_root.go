@@ -42,6 +42,12 @@ var (
 		"chown succeeds and changes nothing, and chmod leaves setuid and setgid bits out",
 		"programs take themselves for root, and may skip their checks or refuse to run",
 	}}
+	gvisorLoosening = permitReport{"gvisor", "a second kernel between the command and the host's", []string{
+		"Landlock does not back up the mounts, and read-only directories are not live",
+		"the host sees neither the command's locks nor its sockets, and the command neither the host's locks nor its inotify events",
+		"under a loopback rule, a connection to a port that is closed on the host is accepted, and then reset",
+		"gVisor's own work counts towards --cpu-time and --cpus, and the run may use 48M beyond --memory for it",
+	}}
 )
 
 func (r *checkReport) addRoot(cfg *policy.Config) error {
@@ -66,6 +72,7 @@ func (r *checkReport) addRoot(cfg *policy.Config) error {
 	add(r.Root.Writable, writableRootLoosening)
 	add(cfg.From != "", snapshotLoosening)
 	add(cfg.FakeRoot, fakeRootLoosening)
+	add(cfg.Runtime == policy.RuntimeGVisor, gvisorLoosening)
 	return nil
 }
 

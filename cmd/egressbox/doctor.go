@@ -12,6 +12,7 @@ import (
 	"github.com/egressbox/egressbox/internal/host/cgroup"
 	"github.com/egressbox/egressbox/internal/host/doctor"
 	"github.com/egressbox/egressbox/internal/host/privilege"
+	"github.com/egressbox/egressbox/internal/runtime/gvisor"
 	"github.com/egressbox/egressbox/policy"
 	"github.com/egressbox/egressbox/sandbox"
 )
@@ -63,7 +64,16 @@ func sandboxProbes() []doctor.Probe {
 		cgroupProbe(cgroup.Memory, policy.Config{Memory: 1 << 30}, "--memory", "is kept by a watchdog, which is weaker"),
 		cgroupProbe(cgroup.PIDs, policy.Config{PIDs: 100}, "--pids", "holds, but a refused fork is not reported"),
 		cgroupProbe(cgroup.CPU, policy.Config{CPUs: 1}, "--cpus", "will not work"),
+		{Name: "gVisor", Try: tryGVisor, Without: "--runtime gvisor will not work"},
 	}
+}
+
+func tryGVisor() (string, error) {
+	found, err := gvisor.Find()
+	if err != nil {
+		return "", err
+	}
+	return found.Runsc + ", for --runtime gvisor", tryScript(policy.Config{Runtime: policy.RuntimeGVisor}, ":")
 }
 
 func tryOverlay() (string, error) {

@@ -136,6 +136,7 @@ func (b *Box) Prepare(spec Spec) error {
 			Root: b.root.Beneath, Entries: b.root.Entries, Scratch: scratch, DiskSize: diskSize(b.config, b.root.Beneath),
 			TmpSize: b.tmpSize, HostRoot: b.identity.UID == 0,
 			SocketsGuarded: request.SocketsGuarded, Nested: b.config.Permits(policy.PermitNested),
+			OwnKernel: b.config.Runtime == policy.RuntimeGVisor,
 		},
 		Workdir: b.root.Workdir, Warn: spec.Warn, Overrun: b.Kill, Evicted: spec.Evicted,
 	})

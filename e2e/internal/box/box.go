@@ -21,7 +21,7 @@
 //
 // The binary is built once from the checkout, with the race detector if
 // EGRESSBOX_RACE=1; EGRESSBOX=PATH names a ready one instead. EGRESSBOX_VENV names
-// the virtual environment of [Venv].
+// the virtual environment of [Venv]. See also [UnderGVisor].
 package box
 
 import (
@@ -204,8 +204,11 @@ func (b *Box) Exists(name string) bool {
 func (b *Box) Command(program string, args ...string) *exec.Cmd {
 	b.t.Helper()
 	cmd := &exec.Cmd{
-		Path: program, Args: append([]string{program}, args...),
+		Path: program, Args: withRuntime(append([]string{program}, args...)),
 		Dir: b.Dir, Env: b.With().Env, SysProcAttr: &syscall.SysProcAttr{},
+	}
+	if UnderGVisor() {
+		cmd.Env = append([]string{"EGRESSBOX_RUNSC=" + Runsc(b.t)}, cmd.Env...)
 	}
 	if !strings.Contains(program, "/") {
 		b.Need(program)

@@ -122,4 +122,6 @@ type Plan struct {
 	SocketsGuarded bool
 	// Nested is set if the commands may make namespaces and mounts of their own.
 	Nested bool
+	// OwnKernel is set if the commands see the root through gVisor.
+	OwnKernel bool
 }

@@ -2,8 +2,6 @@ package gvisor
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -45,13 +43,9 @@ func spec(cfg *policy.Config, planned plan.Plan, guestArgs []string) (*specs.Spe
 			{Type: "devpts", Destination: "/dev/pts"},
 			{Type: "sysfs", Destination: "/sys", Options: []string{"ro"}},
 		},
-		Annotations: map[string]string{},
 	}
 	if cfg.Net != policy.NetNone {
 		s.Linux.Namespaces = append(s.Linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace, Path: "/proc/self/ns/net"})
-	}
-	if planned.Root.Writable() {
-		throughGofer(s, "dev.gvisor.spec.rootfs.", RootDir)
 	}
 	return s, addMounts(s, planned.Entries)
 }
@@ -65,33 +59,10 @@ func addMounts(s *specs.Spec, entries []plan.Entry) error {
 		if entry.Kind != plan.Writable && entry.Kind != plan.Overlay && entry.Kind != plan.Private {
 			continue
 		}
-		source := RootDir + entry.Dest
-		prefix := fmt.Sprintf("dev.gvisor.spec.mount.m%d.", len(s.Mounts))
-		s.Annotations[prefix+"share"] = "shared"
-		throughGofer(s, prefix, source)
 		// With rslave, a file that init protects later is protected here too.
-		s.Mounts = append(s.Mounts, specs.Mount{Type: "bind", Source: source, Destination: entry.Dest, Options: []string{"rbind", "rw", "nosuid", "rslave"}})
-	}
-	return nil
-}
-
-// throughGofer keeps gVisor's kernel from working on a writable mount by itself. Linux refuses to rename or remove a
-// mount point only to a process in whose own namespace it is one, and only the gofer is in such a namespace. Without
-// this, a command could replace a protected or a hidden file. CheckMounts makes sure that runsc has obeyed.
-func throughGofer(s *specs.Spec, prefix, source string) {
-	s.Annotations[prefix+"source"], s.Annotations[prefix+"type"], s.Annotations[prefix+"directfs"] = source, "bind", "off"
-}
-
-// CheckMounts fails if the guest's /proc/self/mounts has a writable mount that gVisor's kernel works on by itself.
-func CheckMounts(table string) error {
-	for line := range strings.Lines(table) {
-		fields := strings.Fields(line)
-		if len(fields) < 4 {
-			continue
-		}
-		if options := strings.Split(fields[3], ","); options[0] == "rw" && slices.Contains(options, "directfs") {
-			return fmt.Errorf("this gVisor would let the command replace protected files under %s; %s", fields[1], Remedy)
-		}
+		s.Mounts = append(s.Mounts, specs.Mount{
+			Type: "bind", Source: RootDir + entry.Dest, Destination: entry.Dest, Options: []string{"rbind", "rw", "nosuid", "rslave"},
+		})
 	}
 	return nil
 }

@@ -19,13 +19,20 @@ const (
 	// gVisor gives a killed command's memory back in the background. It gets releasePatience for that.
 	releasePatience = time.Second
 
+	// defaultGuestTasks is below the 4,095 threads past which gVisor kills a process, where a limit only refuses one.
+	defaultGuestTasks = 4000
 	// A process in gVisor is about three tasks on the host, and gVisor has threads of its own.
 	hostTasksEach = 3
 	gvisorTasks   = 1024
 )
 
 // Tasks returns how many processes and threads the commands may have.
-func (l Limits) Tasks() int { return cmp.Or(l.PIDs, defaultTasks) }
+func (l Limits) Tasks() int {
+	if l.GVisor {
+		return cmp.Or(l.PIDs, defaultGuestTasks)
+	}
+	return cmp.Or(l.PIDs, defaultTasks)
+}
 
 // hostTasks returns how many the host's kernel allows.
 func (l Limits) hostTasks() int {

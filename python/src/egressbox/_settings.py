@@ -52,6 +52,7 @@ class Settings(TypedDict, total=False):
     user: int | str | None
     fake_root: bool | None
     no_entrypoint: bool | None
+    runtime: Literal["native", "gvisor"] | None
     seccomp: StrPath | None
     timeout: float | str | None
     cpu_time: float | str | None

@@ -19,6 +19,9 @@ import (
 	"github.com/egressbox/egressbox/policy"
 )
 
+// burstRoom holds the datagrams that a command sends faster than they cross.
+const burstRoom = 16 << 20
+
 // An Inner is the guest init's side of the loopback.
 type Inner struct {
 	conn  *initrpc.Conn
@@ -77,7 +80,7 @@ func (in *Inner) serve() {
 			in.link(message)
 		case visit:
 			if message.Link != nil {
-				go connectVisitor(OpenLink(message.Link), message.Port)
+				go in.connectVisitor(OpenLink(message.Link), message.Port)
 			}
 		case datagram:
 			in.reply(message)
@@ -117,6 +120,9 @@ func (in *Inner) open(port policy.LoopbackPort) (*source, error) {
 		return &source{socket: listener, next: func() error { return in.accept(listener) }}, err
 	}
 	conn, err := net.ListenUDP("udp"+family, net.UDPAddrFromAddrPort(local))
+	if err == nil {
+		err = control(conn, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, burstRoom) })
+	}
 	if err == nil && port.Addr.Is4() {
 		err = ipv4.NewPacketConn(conn).SetControlMessage(ipv4.FlagDst, true) // a range of addresses shares one socket
 	}
@@ -177,13 +183,14 @@ func (in *Inner) reply(d datagram) {
 }
 
 // connectVisitor looks for the server where the supervisor would under the native runtime.
-func connectVisitor(link Link, port uint16) {
+func (in *Inner) connectVisitor(link Link, port uint16) {
 	for _, addr := range gateway.InsideAddrs() {
 		if conn, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, port))); err == nil {
 			link.carry(conn)
 			return
 		}
 	}
+	in.send(unserved{port})
 	link.Close()
 }
 

@@ -12,7 +12,7 @@ import (
 // namespace, what a command does on gVisor's. The relay listens there, and judges it as it would a native command's.
 
 func init() {
-	initrpc.Register(listen{}, flush{}, linked{}, visit{}, done{}, accepted{}, refused{}, served{}, datagram{})
+	initrpc.Register(listen{}, flush{}, linked{}, visit{}, done{}, accepted{}, refused{}, served{}, unserved{}, datagram{})
 }
 
 // From the Outer.
@@ -43,6 +43,8 @@ type (
 	// refused says that a connection has found a port closed, and served that a later one has found it open.
 	refused struct{ To netip.AddrPort }
 	served  struct{ To netip.AddrPort }
+	// unserved says that a visit has found no server.
+	unserved struct{ Port uint16 }
 )
 
 // A datagram goes either way, between a command's socket at Client and a port that leads out.

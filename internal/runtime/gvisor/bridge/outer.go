@@ -39,8 +39,8 @@ type Outer struct {
 	// dialling is read-locked by each dial.
 	dialling sync.RWMutex
 	// flows is receive's own. The oldest comes first.
-	flows                 []udpFlow
-	toldFull, toldRefused sync.Once
+	flows                               []udpFlow
+	toldFull, toldRefused, toldUnserved sync.Once
 
 	// asking is held from a request until its answer.
 	asking sync.Mutex
@@ -130,8 +130,10 @@ func (o *Outer) receive() {
 			knock(message.To)
 		case served:
 			serveOnce(message.To)
-		default:
-			initrpc.CloseFiles(received)
+		case unserved:
+			o.toldUnserved.Do(func() {
+				o.warn(fmt.Sprintf("a connection to a published port found no server inside, at port %d", message.Port))
+			})
 		}
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/internal/initrpc"
-	"github.com/egressbox/egressbox/internal/runtime/gvisor"
 	"github.com/egressbox/egressbox/internal/runtime/gvisor/bridge"
 )
 
@@ -46,11 +45,7 @@ func (s *server) setUpInside() (err error) {
 	if s.proc, err = os.Open("/proc"); err != nil {
 		return err
 	}
-	mounts, err := os.ReadFile("/proc/self/mounts")
-	if err != nil {
-		return err
-	}
-	if err := cmp.Or(gvisor.CheckMounts(string(mounts)), s.checkWorkdir(), bridge.ServeInner(initrpc.New(setup.Loopback))); err != nil {
+	if err := cmp.Or(s.checkWorkdir(), bridge.ServeInner(initrpc.New(setup.Loopback))); err != nil {
 		return err
 	}
 	if err := s.limitTasks(setup.Tasks); err != nil {

@@ -37,8 +37,10 @@ func (s *server) buildStage() error {
 		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 			return fmt.Errorf("create a mount namespace for runsc: %w", err)
 		}
-		_, err := rootfs.Build(s.GVisor.Launch.Stage, s.GVisor.Trees)
-		return err
+		if _, err := rootfs.Build(s.GVisor.Launch.Stage, s.GVisor.Trees); err != nil {
+			return err
+		}
+		return rootfs.DropHost()
 	})
 }
 
@@ -95,10 +97,10 @@ func (s *server) runRunsc(guestEnd, output *os.File) error {
 	if err != nil {
 		return err
 	}
-	defer root.Close()
+	defer initrpc.CloseFiles(root)
 	var child *fork.Child
 	err = s.parent.do(func() (err error) {
-		if err := errors.Join(rootfs.DropHost(), rootfs.Attach(root, gvisor.RootDir)); err != nil {
+		if err := root.Show(gvisor.RootDir); err != nil {
 			return err
 		}
 		child, err = s.forkRunsc(guestEnd, output)

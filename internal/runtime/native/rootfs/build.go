@@ -239,6 +239,9 @@ func (b *builder) mountFor(entry plan.Entry) (int, error) {
 	case plan.Mask:
 		// A device on a nodev mount: programs that look for a regular file pass
 		// it by, and git does not take it for an emptied one.
+		if b.plan.OwnKernel {
+			return b.deadSocket()
+		}
 		return Clone(unix.AT_FDCWD, os.DevNull, readOnly)
 	case plan.Blank:
 		return Clone(b.private, blankDir, readOnly)
@@ -300,6 +303,15 @@ func (b *builder) findSource(entry plan.Entry) (int, error) {
 	default:
 		return hostfs.OpenAt(tree, entry.Source[len(entry.Tree)+1:], unix.O_PATH, 0)
 	}
+}
+
+// deadSocket is the Mask for gVisor, which ignores nodev and would serve /dev/null itself.
+func (b *builder) deadSocket() (int, error) {
+	name := b.newName()
+	if err := unix.Mknodat(b.private, name, unix.S_IFSOCK, 0); err != nil {
+		return -1, err
+	}
+	return Clone(b.private, name, readOnly)
 }
 
 func (b *builder) newSkeleton() (int, error) {

@@ -59,21 +59,6 @@ func Clone(dir int, path string, attr uint64) (int, error) {
 	return mount, nil
 }
 
-// Share returns an unattached copy of the finished root. What is mounted in the root from now on appears in the copy too.
-func Share() (*os.File, error) {
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""); err != nil {
-		return nil, fmt.Errorf("share the root: %w", err)
-	}
-	mount, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
-	if err != nil {
-		return nil, fmt.Errorf("copy the root: %w", err)
-	}
-	return os.NewFile(uintptr(mount), "root"), nil
-}
-
-// Attach puts a copy from Share on path, in the calling thread's namespace.
-func Attach(root *os.File, path string) error { return attach(int(root.Fd()), unix.AT_FDCWD, path) }
-
 // attach puts mount on name in dir. A symlink there is covered, not followed.
 func attach(mount, dir int, name string) error {
 	return unix.MoveMount(mount, "", dir, name, unix.MOVE_MOUNT_F_EMPTY_PATH)
