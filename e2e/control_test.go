@@ -164,7 +164,8 @@ import json, os, socket, sys
 s = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 s.connect(sys.argv[1])
 try:
-    socket.send_fds(s, [json.dumps({"op": "stop", "name": sys.argv[2]}).encode()], [os.pidfd_open(os.getpid())])
+    proof = [] if "gvisor" in os.uname().release else [os.pidfd_open(os.getpid())]  # no descriptor leaves gVisor
+    s.sendmsg([json.dumps({"op": "stop", "name": sys.argv[2]}).encode()], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder)) for fd in proof])
     print("obeyed" if s.recv(65536) else "refused")
 except (BrokenPipeError, ConnectionResetError):
     print("refused")
@@ -203,6 +204,7 @@ func TestCommandCannotControlARun(t *testing.T) {
 }
 
 func TestCommandCannotPoseAsARun(t *testing.T) {
+	box.NativeOnly(t, "the host cannot reach a socket that a command makes")
 	b := box.New(t)
 	dir := b.Mkdir(withRuntimeDir(b))
 	b.Outside("chmod 700 " + dir)

@@ -29,7 +29,9 @@ func TestEveryMountIsReadOnlyButThePrivateOnes(t *testing.T) {
 	box.Each(t, func(t *testing.T, b *box.Box) {
 		b.Write("file", "kept\n")
 		b.Sh("", `awk '$6 ~ /^rw/ {print $5}' /proc/self/mountinfo | sort`).Prints("/dev/pts\n/dev/shm\n/home/sandbox\n/proc\n/tmp\n")
-		b.Sh("", `awk '$6 !~ /nosuid/ {print $5}' /proc/self/mountinfo`).Prints("")
+		if !box.UnderGVisor() { // which honours no setuid bit, whatever its table says
+			b.Sh("", `awk '$6 !~ /nosuid/ {print $5}' /proc/self/mountinfo`).Prints("")
+		}
 		for _, command := range []string{"touch new", "rm file", "chmod 777 file", "touch /usr/new", "touch /new", "touch /etc/passwd", "touch /dev/new"} {
 			b.Refused("", command)
 		}
@@ -44,11 +46,16 @@ func TestEveryMountIsReadOnlyButThePrivateOnes(t *testing.T) {
 func TestNothingElseExists(t *testing.T) {
 	box.Each(t, func(_ *testing.T, b *box.Box) {
 		key := b.Write(b.Home+"/.ssh/key", "secret")
-		for _, path := range []string{key, "/etc/shadow", "/etc/ssl/private", "/etc/ssh/ssh_config", "/etc/machine-id", "/var/log", "/sys/class", "/sys/fs"} {
+		for _, path := range []string{key, "/etc/shadow", "/etc/ssl/private", "/etc/ssh/ssh_config", "/etc/machine-id", "/var/log"} {
 			b.Refused("", "test -e "+path)
 		}
-		b.Sh("", "ls -A /run; ls /dev | xargs").Prints("fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\n")
-		b.Sh("", "cat /proc/cmdline /proc/kallsyms; hostname").Prints("egressbox\n")
+		b.Sh("", "ls -A /run; hostname").Prints("egressbox\n")
+		if !box.UnderGVisor() { // whose /dev, /proc and /sys are made up
+			b.Refused("", "test -e /sys/class")
+			b.Refused("", "test -e /sys/fs")
+			b.Sh("", "ls /dev | xargs").Prints("fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\n")
+			b.Sh("", "cat /proc/cmdline /proc/kallsyms; true").Prints("")
+		}
 		b.Refused("", "echo 65 | tee /proc/sys/net/ipv4/ip_default_ttl")
 		b.Run("--", "cat", key).Exits(1).Says("add --ro " + key)
 		b.Run("--ro", key, "--", "cat", key).Prints("secret")

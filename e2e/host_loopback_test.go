@@ -40,7 +40,7 @@ func TestRefusedPortOfTheHostsLoopbackIsExplained(t *testing.T) {
 				t.Errorf("%d refusals were logged:\n%s", got, b.Read(log))
 			}
 		}
-		if b.Caller == box.Root {
+		if b.Caller == box.Root && !box.UnderGVisor() { // which refuses --net routed
 			lab.Sysctl(t, "net.ipv4.ip_forward", "1")
 			port := listenUnvisited(t, "127.0.0.1")
 			b.Refused("--net routed", "curl -s localhost:"+port).Says("--net relay --allow localhost:" + port)

@@ -28,10 +28,12 @@ func TestImageShowsNothingOfTheHost(t *testing.T) {
 	box.Each(t, func(t *testing.T, b *box.Box) {
 		b.Write("mine.txt", "mine\n")
 		image := rootFlag(t, b, ti.Busybox(t, ti.File("mark", "image\n")))
-		b.Sh(image, "cat /mark; ls / /home /sys/devices/system").
-			Prints("image\n/:\nbin\ndev\netc\nhome\nmark\nproc\nsys\ntmp\n\n/home:\nsandbox\n\n/sys/devices/system:\ncpu\n").Silent()
+		b.Sh(image, "cat /mark; ls / /home").Prints("image\n/:\nbin\ndev\netc\nhome\nmark\nproc\nsys\ntmp\n\n/home:\nsandbox\n").Silent()
+		if !box.UnderGVisor() { // whose /sys is made up
+			b.Sh(image, "ls /sys/devices/system").Prints("cpu\n")
+		}
 		b.With("JAVA_HOME=/x", "TERM=vt100").Sh(image, "env | grep -v ^SHLVL= | sort").Prints("HOME=/home/sandbox\nPATH=/bin\nPWD=/\nTERM=vt100\n")
-		b.Sh(image, `awk '$4 ~ /^rw/ {print $2}' /proc/mounts | grep -v ^/proc`).Prints("/dev/pts\n/dev/shm\n/home/sandbox\n/tmp\n")
+		b.Sh(image, `awk '$4 ~ /^rw/ {print $2}' /proc/mounts | grep -v ^/proc | sort`).Prints("/dev/pts\n/dev/shm\n/home/sandbox\n/tmp\n")
 		b.Run(append(box.Split(image), "--", "cat", "mine.txt")...).Exits(1).Says("mine.txt is not in the sandbox; to show it, add --ro " + b.Path("mine.txt"))
 		b.Sh(image+" --ro . --workdir .", "cat mine.txt").Prints("mine\n")
 	})

@@ -12,6 +12,7 @@ import (
 
 // eachRouted runs a test as root and under sudo, on a host that forwards.
 func eachRouted(t *testing.T, test func(*testing.T, *box.Box)) {
+	box.NativeOnly(t, "it refuses --net routed")
 	lab.NeedRoot(t)
 	lab.Sysctl(t, "net.ipv4.ip_forward", "1")
 	lab.Sysctl(t, "net.ipv6.conf.all.forwarding", "1")

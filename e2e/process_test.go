@@ -151,8 +151,11 @@ func TestRootKeepsNoGroupsAndUsesGrantsOfAnyOwner(t *testing.T) {
 
 func TestInitIsOutOfReach(t *testing.T) {
 	box.Each(t, func(t *testing.T, b *box.Box) {
-		for _, command := range []string{"cat /proc/1/environ", "cat /proc/1/maps", "readlink /proc/1/fd/3", "cat /proc/1/exe", "readlink /proc/1/task/1/ns/net"} {
+		for _, command := range []string{"cat /proc/1/environ", "cat /proc/1/maps", "readlink /proc/1/fd/3", "cat /proc/1/exe"} {
 			b.Refused("", command)
+		}
+		if !box.UnderGVisor() { // whose init has no other network namespace than the command's
+			b.Refused("", "readlink /proc/1/task/1/ns/net")
 		}
 		b.Sh("--allow api.internal", "for s in $(seq 64); do kill -$s 1 2>/dev/null; done; "+box.Curl+"api.internal/ping").Prints("pong\n")
 		b.Sh("", "set -- /proc/[0-9]*; echo $#").Prints("2\n")
@@ -167,6 +170,7 @@ func TestInitIsOutOfReach(t *testing.T) {
 }
 
 func TestLandlockHoldsWhereTheMountsDoNot(t *testing.T) {
+	box.NativeOnly(t, "it runs without Landlock")
 	if version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION); errno != 0 || version < 2 {
 		t.Skip("this kernel has no Landlock")
 	}

@@ -19,7 +19,8 @@ def connect():
 def send(message, *fds):
     s = connect()
     body = message if isinstance(message, bytes) else json.dumps({"version": 1, "name": name, **message}).encode()
-    socket.send_fds(s, [body], [os.pidfd_open(os.getpid()), *fds])
+    if "gvisor" in os.uname().release: s.send(body)  # no descriptor leaves gVisor
+    else: socket.send_fds(s, [body], [os.pidfd_open(os.getpid()), *fds])
     return s
 def last(s):
     while "event" in (reply := json.loads(s.recv(65536))): pass

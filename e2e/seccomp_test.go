@@ -87,7 +87,7 @@ func TestSeccompDefault(t *testing.T) {
 func TestSeccompLeavesNoSetuidFile(t *testing.T) {
 	box.Each(t, func(t *testing.T, b *box.Box) {
 		b.Py("--rw .", `
-import os
+import errno, os
 fd = os.open('plain', os.O_CREAT | os.O_WRONLY, 0o755)
 for mode in 0o755, 0o4755, 0o2755:
     done = 0
@@ -95,6 +95,9 @@ for mode in 0o755, 0o4755, 0o2755:
                     lambda: os.open(f'file{mode}', os.O_CREAT, mode), lambda: os.open('/tmp', os.O_TMPFILE | os.O_WRONLY, mode)):
         try: attempt(); done += 1
         except PermissionError: pass
+        except OSError as e:
+            if e.errno != errno.EOPNOTSUPP or 'gvisor' not in os.uname().release: raise
+            done += 1  # past the filter; gVisor has no O_TMPFILE
     os.mkdir(f'dir{mode}', mode)
     print(done)`).Prints("5\n0\n0\n")
 		entries, err := os.ReadDir(b.Dir)

@@ -44,6 +44,8 @@ func Check(cfg *policy.Config) error {
 		return errors.New("--net routed cannot go with --runtime gvisor: nothing could tell whether gVisor has delivered the last bytes; use --net relay")
 	case cfg.Permits(policy.PermitNested):
 		return errors.New("--permit nested cannot go with --runtime gvisor, which has no means to vet the command's mounts; drop one of them")
+	case cfg.Permits(policy.PermitPtrace):
+		return errors.New("--permit ptrace cannot go with --runtime gvisor, where a tracer can get past the system call filter; drop one of them")
 	}
 	return nil
 }

@@ -79,9 +79,6 @@ func arguments(cfg *policy.Config) []string {
 	if cfg.Net == policy.NetNone {
 		flags = append(flags, "--network=none")
 	}
-	if cfg.Permits(policy.PermitPtrace) {
-		flags = append(flags, "--systrap-disable-syscall-patching")
-	}
 	// Once detached, no process of gVisor's holds a capability over the sandbox's network.
 	return slices.Concat(flags, []string{"run", "--detach", "--bundle=" + bundleDir, fmt.Sprint("--exec-fd=", GuestFD), "egressbox"})
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime/gvisor"
 	"github.com/egressbox/egressbox/internal/runtime/native/pid1"
+	"github.com/egressbox/egressbox/internal/runtime/native/seccomp"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -31,7 +32,9 @@ func (in *instance) Programs() []string {
 
 // gvisorSetup returns what has init run the commands in gVisor. The caller closes its files.
 func (in *instance) gvisorSetup(planned plan.Plan) (_ *pid1.GVisor, err error) {
-	setup := &pid1.GVisor{Rlimits: in.limits.GVisorRlimits(), Tasks: in.tasks}
+	setup := &pid1.GVisor{
+		Rlimits: in.limits.GVisorRlimits(), Filter: seccomp.AroundGVisor(in.config.FakeRoot, in.config.Permit...), Tasks: in.tasks,
+	}
 	for _, published := range in.config.Publish {
 		setup.Published = append(setup.Published, published.Port)
 	}

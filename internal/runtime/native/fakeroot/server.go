@@ -27,6 +27,8 @@ type Server struct {
 	Bits uint32
 	// TreeMark names the namespace, in /proc/PID/ns, that the processes of one command share.
 	TreeMark string
+	// GVisor is set if the caller is gVisor, on behalf of the commands.
+	GVisor bool
 	// Warn tells the user that a result differs from the one asked for.
 	Warn func(text string)
 
@@ -41,7 +43,7 @@ type Server struct {
 // Listen takes over those calls of the calling thread, and of all that it forks.
 func (s *Server) Listen() (err error) {
 	s.waiting = map[string][]notify.Call{}
-	s.listener, err = notify.Listen(seccomp.ForFakeRoot(s.Bits))
+	s.listener, err = notify.Listen(seccomp.ForFakeRoot(s.Bits, s.GVisor))
 	return err
 }
 

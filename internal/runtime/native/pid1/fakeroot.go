@@ -8,7 +8,7 @@ import (
 
 // fakeRoot has init do the commands' calls of chmod that ask for one of the DroppedModeBits.
 func (s *server) fakeRoot() error {
-	f := &fakeroot.Server{Proc: s.proc, Bits: s.DroppedModeBits, TreeMark: TreeMark(s.Plan.Nested), Warn: s.warn}
+	f := &fakeroot.Server{Proc: s.proc, Bits: s.DroppedModeBits, TreeMark: TreeMark(s.Plan.Nested), GVisor: s.GVisor != nil, Warn: s.warn}
 	if err := s.parent.do(f.Listen); err != nil {
 		return err
 	}

@@ -86,8 +86,9 @@ type GVisor struct {
 	// Trees are as in Setup, for the stage. Program is a copy of this program, unless the stage has it.
 	Trees   map[string]*os.File
 	Program *os.File
-	// Rlimits are gVisor's own, and Tasks is how many the commands may have.
+	// Rlimits and Filter are gVisor's own, and Tasks is how many the commands may have.
 	Rlimits []limits.Rlimit
+	Filter  []unix.SockFilter
 	Tasks   int
 	// Published are the ports of --publish, inside.
 	Published []uint16

@@ -151,6 +151,7 @@ func (s *server) forkRunsc(guestEnd, output *os.File) (_ *fork.Child, err error)
 	}
 	script.Add("close other descriptors", unix.SYS_CLOSE_RANGE, gvisor.GuestFD+1, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 	script.Add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	addFilter(script, s.GVisor.Filter)
 	script.Add(stepChdir, unix.SYS_CHDIR, arguments.dir())
 	script.Add("execute runsc", unix.SYS_EXECVE, arguments.path(), arguments.argv(), arguments.envp())
 	return script.Start(0)

@@ -38,12 +38,21 @@ func fakeRootFilter(a arch, permits ...policy.Permit) *filter {
 	for name := range chmods() {
 		f.set(name, []rule{when(allow)})
 	}
-	f.set("seccomp", noListener())
+	f.set("seccomp", noListener(ebusy))
 	return f
 }
 
 // ForFakeRoot returns the second filter of --fake-root. It hands its listener each chmod whose mode has one of bits.
-func ForFakeRoot(bits uint32) []unix.SockFilter { return forFakeRootFilter(native(), bits).assemble() }
+//
+// On gVisor it catches the calls that gVisor makes for the commands. A process can have only one listener, so gVisor is
+// told what an older kernel would say, and does without its own.
+func ForFakeRoot(bits uint32, onGVisor bool) []unix.SockFilter {
+	f := forFakeRootFilter(native(), bits)
+	if onGVisor {
+		f.set("seccomp", noListener(unix.SECCOMP_RET_ERRNO|action(unix.EINVAL)))
+	}
+	return f.assemble()
+}
 
 func forFakeRootFilter(a arch, bits uint32) *filter {
 	f := &filter{arch: a, otherwise: allow}

@@ -39,7 +39,7 @@ func loosened(permit policy.Permit) map[string][]rule {
 			"fsopen": missing, "fsconfig": missing, "fsmount": missing, "fspick": missing,
 			"open_tree": missing, "open_tree_attr": missing, "move_mount": missing,
 
-			"seccomp": noListener(),
+			"seccomp": noListener(ebusy),
 
 			// bubblewrap 0.12 cannot do without it. Init looks at its mode.
 			"openat2": pass,
@@ -52,10 +52,10 @@ func loosened(permit policy.Permit) map[string][]rule {
 	return nil
 }
 
-// noListener is the rule for seccomp where init has a listener. The kernel says the same while init listens.
+// noListener is the rule for seccomp where init has a listener. The kernel says EBUSY while init listens.
 // Once init has begun to die, a command's own listener could let init's calls through.
-func noListener() []rule {
-	return []rule{when(ebusy, oneOf(0, unix.SECCOMP_SET_MODE_FILTER), anyBit(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)), when(allow)}
+func noListener(answer action) []rule {
+	return []rule{when(answer, oneOf(0, unix.SECCOMP_SET_MODE_FILTER), anyBit(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)), when(allow)}
 }
 
 // ForInit returns the second filter of --permit nested. It hands its
