@@ -178,7 +178,7 @@ attempt('fifo', lambda: os.read(os.open('fifo', os.O_RDONLY | os.O_NONBLOCK), 1)
 		}
 		b.Py("", probe).Prints("")
 		b.Py("--overlay .", probe).Prints("")
-		b.Py("--rw .", probe).Prints("socket\nfifo\n")
+		b.Py("--rw .", probe).Prints(map[bool]string{false: "socket\nfifo\n", true: "socket\n"}[box.UnderGVisor()]) // gVisor opens no FIFO of the host's
 	})
 }
 

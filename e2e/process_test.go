@@ -134,8 +134,10 @@ func TestNeverRoot(t *testing.T) {
 			}
 		}
 		b.Sh("--user 0 --workdir /tmp", privileges).Prints("0000000000000000\n1\n")
-		b.Refused("--user 0 --workdir /tmp", "chmod 644 /proc/meminfo")
-		b.Refused("--user 0 --workdir /tmp", "chmod 666 /dev/null")
+		if !box.UnderGVisor() { // where these are not the host's files
+			b.Refused("--user 0 --workdir /tmp", "chmod 644 /proc/meminfo")
+			b.Refused("--user 0 --workdir /tmp", "chmod 666 /dev/null")
+		}
 	})
 }
 

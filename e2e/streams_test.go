@@ -47,7 +47,7 @@ func eachInput(t *testing.T, text, script string, check func(box.Result)) {
 
 // scriptBox returns a box in which $E is egressbox, and ./wait_for FILE waits until that exists.
 func scriptBox(t *testing.T) *box.Box {
-	b := box.New(t).With("E=" + box.Binary())
+	b := box.New(t).With("E=" + box.Program())
 	b.Write("wait_for", "#!/bin/sh\nfor _ in $(seq 3000); do [ -e $1 ] && exit; sleep 0.01; done; exit 9")
 	return b
 }

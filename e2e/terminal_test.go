@@ -40,7 +40,7 @@ func newTerminal(t *testing.T, b *box.Box) *terminal {
 		}
 	})
 	b.Own(tty.Name())
-	cmd := b.With("PS1=host> ", "TERM=dumb", "E="+box.Binary()).Command("bash", "--norc", "--noediting", "-i")
+	cmd := b.With("PS1=host> ", "TERM=dumb", "E="+box.Program()).Command("bash", "--norc", "--noediting", "-i")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = tty, tty, tty
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
@@ -99,10 +99,7 @@ func (s *terminal) mode() unix.Termios {
 func awaitSleep(t *testing.T, seconds, state string) {
 	t.Helper()
 	lab.Eventually(t, "sleep to be in state "+state, func() bool {
-		return slices.ContainsFunc(box.Running("sleep", seconds), func(pid int) bool {
-			stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-			return strings.Contains(string(stat), ") "+state+" ")
-		})
+		return slices.ContainsFunc(box.Stats("sleep", seconds), func(stat string) bool { return strings.Contains(stat, ") "+state+" ") })
 	})
 }
 

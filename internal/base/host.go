@@ -71,7 +71,7 @@ func layoutRequest(r Request) layout.Request {
 		Tools: r.Tools.Tools, GitConfigWritable: r.Config.Permits(policy.PermitGitConfig),
 		Env: r.Config.Env, Extra: r.Env, Files: r.Files,
 		Protected: r.Protected, Secret: r.Secret, User: r.User, SocketsGuarded: r.SocketsGuarded,
-		Nested: r.Config.Permits(policy.PermitNested), FakeRoot: r.Config.FakeRoot,
+		Nested: r.Config.Permits(policy.PermitNested), FakeRoot: r.Config.FakeRoot, OwnKernel: r.Config.Runtime == policy.RuntimeGVisor,
 	}
 }
 

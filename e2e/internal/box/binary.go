@@ -30,6 +30,9 @@ func provideBinary(dir string) error {
 	if err := os.Mkdir(filepath.Dir(target), 0o755); err != nil {
 		return err
 	}
+	if err := os.WriteFile(target+"-gvisor", []byte(programScript), 0o755); err != nil {
+		return err
+	}
 	if ready := os.Getenv("EGRESSBOX"); ready != "" {
 		content, err := os.ReadFile(ready)
 		if err != nil {

@@ -1,16 +1,12 @@
 package box
 
 import (
-	"encoding/json"
 	"fmt"
-	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/egressbox/egressbox/internal/testing/lab"
 )
@@ -36,46 +32,18 @@ func Runsc(t *testing.T) string {
 	return path
 }
 
-// Kernels returns the ids of the lab's gVisor kernels.
-func Kernels() []int {
-	return matching(func(cmdline string) bool { return strings.HasPrefix(cmdline, "runsc-sandbox\x00") })
-}
-
-// runningInGVisor is Running for the processes inside each gVisor. For each, it returns the id of gVisor's kernel.
-func runningInGVisor(args []string) (pids []int) {
-	for _, kernel := range Kernels() {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", kernel))
-		_, parent, _ := strings.Cut(string(status), "PPid:\t")
-		parent, _, _ = strings.Cut(parent, "\n")
-		// One thread of init has runsc's root.
-		sockets, _ := filepath.Glob("/proc/" + parent + "/task/*/root/tmp/state/*.sock")
-		if len(sockets) == 0 {
-			continue
-		}
-		for _, process := range listProcesses(sockets[0]) {
-			if slices.Equal(slices.DeleteFunc(process.Args, func(arg string) bool { return arg == "" }), args) {
-				pids = append(pids, kernel)
-			}
-		}
+// Program is Binary for a shell script: it gets the flag that withRuntime would add.
+func Program() string {
+	if UnderGVisor() {
+		return Binary() + "-gvisor"
 	}
-	return pids
+	return Binary()
 }
 
-type guestProcess struct{ Args []string }
-
-// listProcesses asks on runsc's control socket. It returns none if gVisor has ended.
-func listProcesses(socket string) []guestProcess {
-	conn, err := net.Dial("unix", socket)
-	if err != nil {
-		return nil
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(lab.Patience))
-	_, _ = io.WriteString(conn, `{"method": "containerManager.ProcfsDump", "arg": {}}`)
-	var reply struct{ Result []guestProcess }
-	_ = json.NewDecoder(conn).Decode(&reply)
-	return reply.Result
-}
+const programScript = `#!/bin/sh
+case $1 in -*) set -- --runtime gvisor "$@" ;; esac
+exec "${0%-gvisor}" "$@"
+`
 
 // withRuntime adds the flag to a command line that starts a sandbox, even through another program.
 func withRuntime(args []string) []string {

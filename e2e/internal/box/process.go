@@ -5,8 +5,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -149,25 +147,6 @@ func (p *Process) Finish() Result {
 		_ = p.Stdin.Close()
 	}
 	return p.Wait()
-}
-
-// Running returns the ids of the lab's live processes whose arguments are exactly args.
-// For a process inside gVisor, the id is that of gVisor's kernel.
-func Running(args ...string) []int {
-	want := strings.Join(args, "\x00") + "\x00"
-	return append(matching(func(cmdline string) bool { return cmdline == want }), runningInGVisor(args)...)
-}
-
-func matching(match func(cmdline string) bool) []int {
-	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
-	var pids []int
-	for _, path := range paths {
-		if got, _ := os.ReadFile(path); match(string(got)) {
-			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			pids = append(pids, pid)
-		}
-	}
-	return pids
 }
 
 // buffer may be read while it is written.

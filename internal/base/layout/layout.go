@@ -61,6 +61,8 @@ type Request struct {
 	SocketsGuarded bool
 	// Nested is set under --permit nested, where Landlock guards no file.
 	Nested bool
+	// OwnKernel is set under gVisor, which keeps its locks to itself.
+	OwnKernel bool
 	// FakeRoot is set if User is uid 0 only inside.
 	FakeRoot bool
 }
@@ -157,6 +159,7 @@ func New(request Request) (Layout, error) {
 	p.scan(toScan)
 	p.bindFilesBesideHidden()
 	p.checkLoneDatabases()
+	p.checkUnlockedDatabases()
 	p.watchMounts()
 	if p.err != nil {
 		return Layout{}, p.err

@@ -2,6 +2,7 @@ package layout
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -102,8 +103,54 @@ func (p *planner) checkLoneDatabases() {
 	}
 }
 
+// checkUnlockedDatabases tells of one database among the user's files, if the commands' locks are not the host's.
+func (p *planner) checkUnlockedDatabases() {
+	if !p.OwnKernel {
+		return
+	}
+	var shown []*plan.Entry
+	for _, dest := range slices.Sorted(maps.Keys(p.entries)) {
+		if entry := p.entries[dest]; entry.Kind.FromHost() && entry.Tree != "" && !slices.Contains(p.Toolchains, entry.Tree) {
+			shown = append(shown, entry)
+		}
+	}
+	if path := p.findDatabase(shown); path != "" {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("the database %s may be misread or damaged if anything outside this sandbox uses it meanwhile, "+
+			"since gVisor's locks are not the host's; to share it, use --runtime native", path))
+	}
+}
+
+// findDatabase searches from the top down, as far as the scan would in one grant.
+func (p *planner) findDatabase(shown []*plan.Entry) string {
+	var queue []string
+	for _, entry := range shown {
+		if entry.IsDir {
+			queue = append(queue, entry.Source)
+		} else if isDatabase(filepath.Base(entry.Source)) {
+			return entry.Source
+		}
+	}
+	for i, budget := 0, maxNamesScanned; i < min(len(queue), maxDirsScanned) && budget > 0; i++ {
+		children := p.list(queue[i], budget)
+		budget -= len(children)
+		for _, child := range children {
+			path := filepath.Join(queue[i], child.Name())
+			if child.Type().IsRegular() && isDatabase(child.Name()) {
+				return path
+			}
+			if child.IsDir() && !slices.Contains(bulky, child.Name()) {
+				queue = append(queue, path)
+			}
+		}
+	}
+	return ""
+}
+
 // tellOfDatabase gives one notice for each remedy.
 func (p *planner) tellOfDatabase(path string, mount *plan.Entry) {
+	if p.OwnKernel {
+		return // no remedy here would help, and checkUnlockedDatabases says so
+	}
 	remedy := p.remedy(mount)
 	if !slices.ContainsFunc(p.Warnings, func(notice string) bool { return strings.HasSuffix(notice, remedy) }) {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("the database %s may be misread if the host writes to it; %s", path, remedy))

@@ -68,8 +68,8 @@ func arguments(cfg *policy.Config) []string {
 		"--ignore-cgroups", "--in-sandbox-cgroup=v2", "--host-settings=ignore",
 		// Every write goes to the planned root, and every read sees what the host or the owner has written there.
 		"--overlay2=none", "--file-access=shared", "--file-access-mounts=shared",
-		// The plan decides which of the host's sockets and FIFOs can be reached.
-		"--host-uds=open", "--host-fifo=open",
+		// The plan decides which of the host's sockets can be reached. Opening one of its FIFOs could block past any signal.
+		"--host-uds=open", "--host-fifo=none",
 		"--gofer-network-namespace=new",
 		// The guest init watches the loopback. No command has the capability for that.
 		"--net-raw",

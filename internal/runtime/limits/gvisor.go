@@ -21,6 +21,8 @@ const (
 
 	// defaultGuestTasks is below the 4,095 threads past which gVisor kills a process, where a limit only refuses one.
 	defaultGuestTasks = 4000
+	// guestInitTasks is room for the guest init's threads, which gVisor counts against the commands' RLIMIT_NPROC.
+	guestInitTasks = 90
 	// A process in gVisor is about three tasks on the host, and gVisor has threads of its own.
 	hostTasksEach = 3
 	gvisorTasks   = 1024
@@ -63,7 +65,7 @@ func (l Limits) evictsInGVisor() bool { return l.GVisor && l.Evictor != nil }
 func (e *Enforcer) GVisorRlimits() []Rlimit {
 	rlimits := []Rlimit{capped(unix.RLIMIT_NPROC, uint64(e.limits.hostTasks()))}
 	for _, limit := range e.rlimits {
-		if limit.Resource != unix.RLIMIT_NOFILE {
+		if limit.Resource != unix.RLIMIT_NOFILE && limit.Resource != unix.RLIMIT_NPROC {
 			rlimits = append(rlimits, limit)
 		}
 	}

@@ -35,7 +35,8 @@ func (e *Enforcer) planRlimits() error {
 	add(unix.RLIMIT_CORE, noCore)
 
 	switch {
-	case l.GVisor: // a cgroup of gVisor's own counts them
+	case l.GVisor: // a cgroup of gVisor's own comes first
+		add(unix.RLIMIT_NPROC, uint64(l.Tasks())+guestInitTasks)
 	case l.PIDs == 0:
 		add(unix.RLIMIT_NPROC, defaultTasks)
 	case e.pids == nil:

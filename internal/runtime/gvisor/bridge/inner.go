@@ -22,6 +22,9 @@ import (
 // burstRoom holds the datagrams that a command sends faster than they cross.
 const burstRoom = 16 << 20
 
+// watchPatience bounds the last look at the loopback, which a connection that is still open may keep busy.
+const watchPatience = 100 * time.Millisecond
+
 // An Inner is the guest init's side of the loopback.
 type Inner struct {
 	conn  *initrpc.Conn
@@ -72,9 +75,9 @@ func (in *Inner) serve() {
 			in.send(done{initrpc.NewError(in.listen(message.Ports))})
 		case flush:
 			for _, port := range in.ports {
-				port.drain()
+				port.drain(time.Time{})
 			}
-			in.watch.drain()
+			in.watch.drain(time.Now().Add(watchPatience))
 			in.send(done{})
 		case linked:
 			in.link(message)
@@ -211,10 +214,10 @@ func (s *source) start() *source {
 }
 
 // drain passes on what is waiting, and nothing after that.
-func (s *source) drain() {
+func (s *source) drain(deadline time.Time) {
 	_ = s.socket.SetDeadline(time.Now())
 	<-s.stopped
-	_ = s.socket.SetDeadline(time.Now().Add(patience / 2)) // a connection that is still open may keep the watch busy
+	_ = s.socket.SetDeadline(deadline)
 	for readable(s.socket) && s.next() == nil {
 	}
 }

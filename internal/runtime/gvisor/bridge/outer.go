@@ -22,6 +22,8 @@ const (
 	maxUDPFlows    = 128
 	// patience is how long the gateway waits for the Inner, and so how long a guest can put off a change of the rules.
 	patience = 2 * time.Second
+	// flushPatience is far more than a full backlog takes.
+	flushPatience = 20 * time.Second
 	// dialTimeout is longer than the relay tries a server on the host.
 	dialTimeout = time.Minute
 	// acceptPause keeps a lack of descriptors from becoming a busy loop.
@@ -68,21 +70,21 @@ func NewOuter(conn *initrpc.Conn, published []uint16, warn func(string)) (*Outer
 }
 
 // Listen has these ports, and no others, lead out of gVisor's loopback.
-func (o *Outer) Listen(ports []policy.LoopbackPort) error { return o.ask(listen{ports}) }
+func (o *Outer) Listen(ports []policy.LoopbackPort) error { return o.ask(listen{ports}, patience) }
 
 // Flush returns once the relay has every connection and datagram that the commands have sent.
 func (o *Outer) Flush() error {
-	err := o.ask(flush{})
+	err := o.ask(flush{}, flushPatience)
 	o.dialling.Lock()
 	defer o.dialling.Unlock()
 	return err
 }
 
-func (o *Outer) ask(request any) error {
+func (o *Outer) ask(request any, limit time.Duration) error {
 	o.asking.Lock()
 	defer o.asking.Unlock()
 	go o.send(request) // which blocks if the Inner does not read
-	timeout := time.After(patience)
+	timeout := time.After(limit)
 	for o.unanswered++; ; {
 		select {
 		case answer, open := <-o.answers:
@@ -93,7 +95,7 @@ func (o *Outer) ask(request any) error {
 				return answer.Err.OrNil()
 			}
 		case <-timeout:
-			return fmt.Errorf("gVisor's loopback did not answer within %v", patience)
+			return fmt.Errorf("gVisor's loopback did not answer within %v", limit)
 		}
 	}
 }

@@ -42,7 +42,6 @@ type Place struct {
 type place struct {
 	Place
 	device, mount uint64
-	shownDevices  []uint64 // as in a tally
 	// baseline is what it held before the first command.
 	baseline int64
 	// free is its filesystem's space at the last look.
@@ -56,6 +55,8 @@ type space struct{ bytes, inodes int64 }
 type Meter struct {
 	proc  *os.File
 	bound int64
+	// copiedMounts is as in New.
+	copiedMounts bool
 
 	mu     sync.Mutex
 	places []*place
@@ -68,9 +69,9 @@ type Meter struct {
 }
 
 // New notes what the places hold now. proc is the sandbox's procfs. copiedMounts says that
-// the places are written from another mount namespace. Every deleted file that is open on their disk then counts.
+// the places are written from another mount namespace, as by gVisor. Every deleted file that is open then counts.
 func New(proc *os.File, bound int64, places []Place, copiedMounts bool) (*Meter, error) {
-	m := &Meter{proc: proc, bound: bound}
+	m := &Meter{proc: proc, bound: bound, copiedMounts: copiedMounts}
 	for _, p := range places {
 		top, err := look(int(p.Dir.Fd()), "", 0)
 		if err != nil {
@@ -80,11 +81,7 @@ func New(proc *os.File, bound int64, places []Place, copiedMounts bool) (*Meter,
 		if err != nil {
 			return nil, err
 		}
-		watched := &place{Place: p, device: deviceOf(&top), mount: inside.Mnt_id}
-		if copiedMounts {
-			watched.shownDevices = []uint64{deviceOf(&top), deviceOf(&inside)}
-		}
-		m.places = append(m.places, watched)
+		m.places = append(m.places, &place{Place: p, device: deviceOf(&top), mount: inside.Mnt_id})
 	}
 	if err := m.readFreeSpace(); err != nil {
 		return nil, err
@@ -184,12 +181,13 @@ func (m *Meter) measure() error {
 func (m *Meter) walk() (tallies []*tally, err error) {
 	began := time.Now()
 	for _, p := range m.places {
-		t := &tally{device: p.device, mounts: map[uint64]bool{p.mount: true}, shownDevices: p.shownDevices, seen: map[inode]bool{}}
+		t := &tally{device: p.device, mounts: map[uint64]bool{p.mount: true}, seen: map[inode]bool{}}
 		if err := t.visit(int(p.Dir.Fd()), ".", 0); err != nil {
 			return nil, err
 		}
 		tallies = append(tallies, t)
 	}
+	tallies[0].anyMount = m.copiedMounts
 	err = addDeleted(m.proc, tallies)
 	m.walked, m.walkTook = time.Now(), time.Since(began)
 	return tallies, err

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,8 +34,8 @@ type tally struct {
 	device uint64
 	// mounts holds those through which commands write to the tree.
 	mounts map[uint64]bool
-	// shownDevices stand in for mounts where the writer has copies of those, as gVisor does.
-	shownDevices []uint64
+	// anyMount makes every deleted file on a disk count, whatever its mount.
+	anyMount bool
 	// seen holds the files that can be met twice: those with several names or none, and directories, which may move.
 	seen map[inode]bool
 }
@@ -141,7 +140,7 @@ func addDeleted(proc *os.File, tallies []*tally) error {
 				// A descriptor that fails has been closed, or is no file.
 				if stat, err := look(table, number, unix.AT_STATX_DONT_SYNC); err == nil && stat.Nlink == 0 {
 					for _, t := range tallies {
-						if t.mounts[stat.Mnt_id] || slices.Contains(t.shownDevices, deviceOf(&stat)) {
+						if t.mounts[stat.Mnt_id] || t.anyMount && isOnDisk(table, number) {
 							t.add(&stat)
 						}
 					}
@@ -154,4 +153,15 @@ func addDeleted(proc *os.File, tallies []*tally) error {
 		}
 		return unlessChanged(err)
 	})
+}
+
+// isOnDisk tells an open file from memory, pipes and sockets.
+func isOnDisk(table int, number string) bool {
+	fd, err := unix.Openat(table, number, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	var system unix.Statfs_t
+	return unix.Fstatfs(fd, &system) == nil && system.Type != unix.TMPFS_MAGIC && system.Blocks > 0
 }
