@@ -151,7 +151,12 @@ func (c *Conn) receiveFiles() ([]*os.File, error) {
 	if n == 0 {
 		return nil, io.ErrUnexpectedEOF
 	}
-	messages, err := unix.ParseSocketControlMessage(control[:controlSize])
+	return ParseFiles(control[:controlSize])
+}
+
+// ParseFiles returns the descriptors in the control data of a received message.
+func ParseFiles(control []byte) ([]*os.File, error) {
+	messages, err := unix.ParseSocketControlMessage(control)
 	if err != nil {
 		return nil, err
 	}

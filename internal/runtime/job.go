@@ -40,9 +40,6 @@ type Exit struct {
 	Args []string
 	// Typed is set if Signal's key was typed on the caller's terminal, and reached only the command's.
 	Typed bool
-	// Abandoned is set if output was dropped after Kill, because its reader had
-	// stalled. Code is then never 0.
-	Abandoned bool
 	// Hints name the permits that a failed command needs.
 	Hints []string
 }
@@ -85,8 +82,11 @@ func (j *Job) Wait() (Exit, error) {
 	status, err := j.child.Wait(j.stopped)
 	j.ended.Store(true)
 	exit := Exit{Status: status, Args: j.program.Args}
-	var outputErr error
-	exit.Abandoned, outputErr = j.streams.Finish(j.abandoned.Done())
+	if status.Abandoned {
+		j.abandon()
+	}
+	abandoned, outputErr := j.streams.Finish(j.abandoned.Done())
+	exit.Abandoned = exit.Abandoned || abandoned
 	if exit.Abandoned && exit.Code == 0 {
 		// Without the sandbox's pipe, the command would still have been writing when the signal came.
 		exit.Signal = cmp.Or(syscall.Signal(j.lateSignal.Load()), unix.SIGKILL)

@@ -177,6 +177,8 @@ type Status struct {
 	Message string
 	// Killed is set if Kill came in time, so that nothing of the command's tree is left.
 	Killed bool
+	// Abandoned is set if output was dropped after Kill, because its reader had stalled. Code is then never 0.
+	Abandoned bool
 	// Evicted says why the command's tree was killed, if that was for its memory.
 	Evicted string
 	Usage   Usage

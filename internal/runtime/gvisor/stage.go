@@ -16,6 +16,8 @@ const (
 	RootDir = "/root"
 	// GuestProgram is this program, which becomes the guest init.
 	GuestProgram = "/guest"
+	// OutputFile takes runsc's errors, and the traceback of a crash.
+	OutputFile = "/tmp/output"
 
 	runscPath = "/gvisor/runsc"
 	bundleDir = "/bundle"
@@ -25,7 +27,7 @@ const (
 // GuestFD is the descriptor at which runsc expects GuestProgram. The guest init's connection is its standard input.
 const GuestFD = 3
 
-// stageSize is room for runsc's state, which is a few small files.
+// stageSize is room for runsc's state, which is a few small files, and bounds OutputFile.
 const stageSize = 4 << 20
 
 // A Launch is all that init needs to start gVisor.
@@ -63,7 +65,7 @@ func (i Installation) Launch(cfg *policy.Config, planned plan.Plan, self string,
 
 func arguments(cfg *policy.Config) []string {
 	flags := []string{
-		runscPath, "--root=" + stateDir,
+		runscPath, "--root=" + stateDir, "--panic-log=" + OutputFile,
 		// The limits are set around runsc. Inside, a cgroup counts the commands' tasks.
 		"--ignore-cgroups", "--in-sandbox-cgroup=v2", "--host-settings=ignore",
 		// Every write goes to the planned root, and every read sees what the host or the owner has written there.

@@ -12,7 +12,6 @@ import (
 	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime"
-	"github.com/egressbox/egressbox/internal/runtime/gvisor/bridge"
 	"github.com/egressbox/egressbox/internal/runtime/native/fork"
 )
 
@@ -24,8 +23,8 @@ type command struct {
 	arguments arguments
 	// terminal is the command's side. Init holds it so that it outlasts the command's own descriptors.
 	terminal *os.File
-	// bridged is the terminal's other side, in the guest init.
-	bridged *bridge.Terminal
+	// crossing is set in the guest init.
+	crossing *crossing
 	// tree is nil for the Main command, whose tree is the whole sandbox.
 	tree *tree
 
@@ -87,6 +86,9 @@ func (s *server) follow(c *command) Exited {
 		exited.Status = runtime.Status{Code: c.status.ExitStatus()}
 	}
 	exited.Status.Killed, exited.Status.Evicted, exited.Status.Usage = c.killed != nil, c.evicted, c.used
+	if c.crossing != nil {
+		s.finishCrossing(c, &exited.Status)
+	}
 	return exited
 }
 
@@ -104,10 +106,8 @@ func (s *server) start(c *command, program runtime.Program) error {
 	if err := s.writeFiles(program); err != nil {
 		return err
 	}
-	if c.bridged != nil {
-		if err := c.bridged.Start(); err != nil {
-			return fmt.Errorf("join the command's terminal to the host's: %w", err)
-		}
+	if err := c.crossing.start(); err != nil {
+		return fmt.Errorf("join the command's streams to the host's: %w", err)
 	}
 	if err := c.arguments.set(program); err != nil {
 		return err
@@ -176,9 +176,6 @@ func (c *command) killTree() {
 func (c *command) close() {
 	if c.Child != nil {
 		c.Close()
-	}
-	if c.bridged != nil {
-		c.bridged.Finish()
 	}
 	_ = c.terminal.Close()
 	c.tree.close()

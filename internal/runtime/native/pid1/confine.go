@@ -127,9 +127,14 @@ func (s *server) script(c *command, streams []*os.File, ownCgroup *os.File) (*fo
 	if err != nil {
 		return nil, err
 	}
-	if c.role == runtime.Guest && c.terminal == nil {
+	switch {
+	case c.role != runtime.Guest:
+	case c.terminal == nil:
 		script.Add("create a session", unix.SYS_SETSID)
-	} else if c.role == runtime.Guest {
+	case s.inside: // gVisor would put a leader's sibling in init's session, and then crash
+		script.Add("create a session", unix.SYS_SETSID)
+		script.Add("take the terminal", unix.SYS_IOCTL, c.terminal.Fd(), unix.TIOCSCTTY)
+	default:
 		if err := script.UseTerminal(c.terminal); err != nil {
 			return nil, err
 		}

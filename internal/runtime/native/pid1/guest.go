@@ -114,16 +114,19 @@ func (g *guest) fork(request Fork) {
 
 // openStreams opens what the supervisor gets one side of, and puts the other side in the request.
 func (c *guestCommand) openStreams(request *Fork) error {
+	stdout, _ := request.Streams[1].Pipe.Stat()
+	stderr, _ := request.Streams[2].Pipe.Stat()
+	request.MergedOutput = os.SameFile(stdout, stderr)
 	outer, inner, err := openPair(request.Streams, unix.O_NONBLOCK)
 	if c.outer = outer; inner == nil {
 		return err
 	}
 	if request.Streams[0].Kind == stdio.Channel {
-		request.Streams[0] = stdio.End{Kind: stdio.Pipe, Pipe: inner}
+		request.Outer = inner
 		return nil
 	}
 	var link bridge.Link
-	if link, request.Terminal, err = bridge.NewLink(); err != nil {
+	if link, request.Outer, err = bridge.NewLink(); err != nil {
 		return errors.Join(err, inner.Close())
 	}
 	c.terminal, err = bridge.OuterTerminal(inner, link)

@@ -35,6 +35,7 @@ func (s *server) setUpInside() (err error) {
 	if err := makeUndumpable(); err != nil {
 		return err
 	}
+	s.inside, s.crossings = true, map[ID]*crossing{}
 	resetSignals()
 	s.parent = newParentThread()
 	setup, err := initrpc.Expect[guestSetup](s.control)
@@ -82,7 +83,7 @@ func (s *server) limitTasks(tasks int) (err error) {
 
 // refusedTask reports whether that cgroup has refused a process or a thread.
 func (s *server) refusedTask() bool {
-	if s.taskEvents == nil {
+	if !s.inside {
 		return false
 	}
 	text, _ := io.ReadAll(io.NewSectionReader(s.taskEvents, 0, 64))

@@ -35,8 +35,10 @@ type server struct {
 	userNamespace *os.File
 	// firstLimits are init's own, as the first command inherited them.
 	firstLimits *rlimits
-	// guest is set in an init whose commands run in gVisor, and taskEvents in the guest init.
-	guest      *guest
+	// guest is set in an init whose commands run in gVisor.
+	guest *guest
+	// inside is set in the guest init, and taskEvents is its cgroup's.
+	inside     bool
 	taskEvents *os.File
 	// ready is closed once Ready has been sent.
 	ready chan struct{}
@@ -46,10 +48,12 @@ type server struct {
 	// changed is signalled when a child is forked, and when ending is set.
 	changed *sync.Cond
 	// byID and byPID hold the commands that have not been reaped.
-	byID   map[ID]*command
-	byPID  map[int]*command
-	forks  int
-	ending bool
+	byID  map[ID]*command
+	byPID map[int]*command
+	// crossings holds the guest init's, until each has finished.
+	crossings map[ID]*crossing
+	forks     int
+	ending    bool
 	// over is set once no process is left. No request is answered from then on.
 	over bool
 	// diskFull is set once every process was killed for the plan's DiskSize.

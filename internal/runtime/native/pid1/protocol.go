@@ -112,8 +112,10 @@ type Fork struct {
 	Role    runtime.Role
 	// Cgroup, if set, is one more that the process enters.
 	Cgroup *os.File
-	// Terminal is for the guest init: a bridge.Link, if a stream is a terminal.
-	Terminal *os.File
+	// The rest is for the guest init. Outer leads to the supervisor's side of the terminal or the channel.
+	Outer *os.File
+	// MergedOutput is set if both outputs are one pipe, which gVisor cannot tell.
+	MergedOutput bool
 }
 
 // Forked answers Fork. Exited follows it in any case.

@@ -65,10 +65,7 @@ func (s *server) startGVisor(mode policy.NetMode) (_ *guest, err error) {
 	if g.loopback, err = bridge.NewOuter(loopback, s.GVisor.Published, s.warn); err != nil {
 		return nil, err
 	}
-	if g.output, err = newOutputFile(); err != nil {
-		return nil, err
-	}
-	err = s.runRunsc(guestEnd, g.output)
+	g.output, err = s.runRunsc(guestEnd)
 	_ = guestEnd.Close()
 	if err == nil {
 		err = conn.Send(s.guestSetup(loopbackEnd))
@@ -91,11 +88,11 @@ func (s *server) guestSetup(loopback *os.File) guestSetup {
 	return guestSetup{Setup: inside, Tasks: s.GVisor.Tasks, Loopback: loopback}
 }
 
-// runRunsc returns when runsc has started gVisor, and exited.
-func (s *server) runRunsc(guestEnd, output *os.File) error {
+// runRunsc returns when runsc has started gVisor, and exited. output is the file that takes all that gVisor prints.
+func (s *server) runRunsc(guestEnd *os.File) (output *os.File, err error) {
 	root, err := rootfs.Share()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer initrpc.CloseFiles(root)
 	var child *fork.Child
@@ -103,12 +100,19 @@ func (s *server) runRunsc(guestEnd, output *os.File) error {
 		if err := root.Show(gvisor.RootDir); err != nil {
 			return err
 		}
+		if output, err = os.OpenFile(gvisor.OutputFile, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+			return err
+		}
 		child, err = s.forkRunsc(guestEnd, output)
 		return err
 	})
 	if err != nil {
-		return err
+		return output, err
 	}
+	return output, awaitRunsc(child)
+}
+
+func awaitRunsc(child *fork.Child) error {
 	defer child.Close()
 	var status syscall.WaitStatus
 	if _, err := syscall.Wait4(child.PID, &status, 0, nil); err != nil {
@@ -157,22 +161,10 @@ func (s *server) forkRunsc(guestEnd, output *os.File) (_ *fork.Child, err error)
 	return script.Start(0)
 }
 
-// newOutputFile returns a file in memory for what gVisor prints. It cannot grow, so nothing need read it.
-func newOutputFile() (*os.File, error) {
-	fd, err := unix.MemfdCreate("gVisor's output", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
-	if err != nil {
-		return nil, err
-	}
-	if err = unix.Ftruncate(fd, 64<<10); err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
-	}
-	return os.NewFile(uintptr(fd), "gVisor's output"), err
-}
-
 // explain adds what gVisor has printed to an error.
 func (g *guest) explain(cause error) error {
 	text, _ := io.ReadAll(io.NewSectionReader(g.output, 0, maxRunscOutput))
-	said := strings.Trim(string(text), "\x00\n")
+	said := strings.TrimSpace(string(text))
 	switch {
 	case said == "":
 		return cause

@@ -11,7 +11,6 @@ import (
 
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime"
-	"github.com/egressbox/egressbox/internal/runtime/gvisor/bridge"
 	"github.com/egressbox/egressbox/internal/runtime/limits"
 	"github.com/egressbox/egressbox/internal/runtime/native/changes"
 )
@@ -42,6 +41,7 @@ func (s *server) serve() error {
 
 // handle ignores a message for a command that has just ended.
 func (s *server) handle(received any) error {
+	s.hurryCrossings(received)
 	switch message := received.(type) {
 	case Fork:
 		s.add(message)
@@ -94,6 +94,11 @@ func (s *server) add(request Fork) {
 	if s.ending {
 		return // Dead answers it
 	}
+	crossing, err := s.newCrossing(&request)
+	if err != nil {
+		s.refuse(request.ID, err)
+		return
+	}
 	c, master, err := s.fork(request)
 	s.forks++ // after an error too there may be a child to reap
 	s.changed.Signal()
@@ -102,9 +107,9 @@ func (s *server) add(request Fork) {
 		return
 	}
 	s.byID[c.id], s.byPID[c.PID] = c, c
-	if request.Terminal != nil {
-		c.bridged = bridge.InnerTerminal(master, bridge.OpenLink(request.Terminal))
-		master, request.Terminal = nil, nil
+	if crossing != nil {
+		crossing.join(master, &request)
+		c.crossing, s.crossings[c.id], master = crossing, crossing, nil
 	}
 	s.answer(Forked{ID: c.id, Terminal: master})
 	s.reporting.Go(func() { s.send(s.follow(c)) })

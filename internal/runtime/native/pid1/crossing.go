@@ -1,0 +1,127 @@
+package pid1
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/exitcode"
+	"github.com/egressbox/egressbox/internal/runtime"
+	"github.com/egressbox/egressbox/internal/runtime/gvisor/bridge"
+	"github.com/egressbox/egressbox/internal/runtime/stdio"
+)
+
+// crossingPatience is how long the output of a command that was told to end may take to leave gVisor. It is
+// less than the supervisor waits before it destroys the sandbox.
+const crossingPatience = time.Second
+
+// A crossing is the guest init's side of one command's streams, which package bridge carries out of gVisor.
+type crossing struct {
+	outputs  bridge.Outputs
+	terminal *bridge.Terminal
+	// err is why the channel could not be joined.
+	err error
+	// hurry gets the first signal that ends the wait for a reader.
+	hurry chan syscall.Signal
+}
+
+// newCrossing puts pipes of gVisor's own in the place of the request's outputs. Outside gVisor it returns nil.
+func (s *server) newCrossing(request *Fork) (_ *crossing, err error) {
+	if !s.inside {
+		return nil, nil
+	}
+	x := &crossing{hurry: make(chan syscall.Signal, 1)}
+	stdout, stderr := &request.Streams[1], &request.Streams[2]
+	if stdout.Kind == stdio.Pipe {
+		stdout.Pipe, err = x.outputs.Add(stdout.Pipe)
+	}
+	if request.MergedOutput {
+		_ = stderr.Pipe.Close()
+		stderr.Pipe = stdout.Pipe
+	} else if stderr.Kind == stdio.Pipe && err == nil {
+		stderr.Pipe, err = x.outputs.Add(stderr.Pipe)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the command's standard streams: %w", err)
+	}
+	return x, nil
+}
+
+// join takes over what init would hand to the supervisor, and the request's way there.
+func (x *crossing) join(outer *os.File, request *Fork) {
+	switch {
+	case outer == nil:
+	case request.Streams[0].Kind == stdio.Channel:
+		x.err = x.outputs.Channel(request.Outer, outer)
+	default:
+		x.terminal = bridge.InnerTerminal(outer, bridge.OpenLink(request.Outer))
+	}
+	request.Outer = nil
+}
+
+// start may be called on nil.
+func (x *crossing) start() error {
+	switch {
+	case x == nil:
+		return nil
+	case x.terminal != nil:
+		return x.terminal.Start()
+	}
+	return x.err
+}
+
+// finishCrossing waits until the output of a command that has ended has left gVisor. If that is given up, the command
+// counts as still writing when the signal came.
+func (s *server) finishCrossing(c *command, status *runtime.Status) {
+	x, crossed := c.crossing, make(chan struct{})
+	go func() {
+		defer close(crossed)
+		x.outputs.Flush()
+		if x.terminal != nil {
+			x.terminal.Finish()
+		}
+	}()
+	select {
+	case <-crossed:
+	case signal := <-x.hurry:
+		select {
+		case <-crossed:
+		case <-time.After(crossingPatience):
+			if status.Abandoned = true; status.Code == 0 {
+				status.Code, status.Signal = exitcode.Signalled(signal), signal
+			}
+			if x.terminal != nil {
+				x.terminal.Close()
+			}
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.crossings, c.id)
+}
+
+// hurryCrossings passes on a kill, or a signal that comes when only a command's output is left. mu must be held.
+func (s *server) hurryCrossings(received any) {
+	hurry := func(x *crossing, signal syscall.Signal) {
+		if x != nil && len(x.hurry) == 0 {
+			x.hurry <- signal
+		}
+	}
+	switch message := received.(type) {
+	case Kill:
+		hurry(s.crossings[message.ID], unix.SIGKILL)
+	case Signal:
+		if s.byID[message.ID] == nil && runtime.AsksToEnd(message.Signal) {
+			hurry(s.crossings[message.ID], message.Signal)
+		}
+	case End:
+		if message.Signal == unix.SIGKILL {
+			for _, x := range s.crossings {
+				hurry(x, unix.SIGKILL)
+			}
+		}
+	}
+}
