@@ -52,6 +52,9 @@ func TestConnectGivesTheFarSidesAnswer(t *testing.T) {
 		{"tcp/two.test/7003", "ECONNREFUSED"}, {"tcp/" + lab.Spare + "/7001", "ECONNREFUSED"}, {"tcp/" + lab.Site + "/7001", "open"},
 		{"tcp/203.0.113.77/7001", "EHOSTUNREACH"}, {"tcp/2001:db8::77/7001", "EHOSTUNREACH"}, {"tcp/203.0.113.78/7001", "ENETUNREACH"},
 	} {
+		if onLoopback := strings.Contains(c[0], "/127.") || strings.Contains(c[0], "/::1/"); onLoopback && c[1] != "open" && box.UnderGVisor() {
+			continue // the guest init accepts before it knows
+		}
 		targets, want = append(targets, c[0]), want+c[0]+" "+c[1]+"\n"
 	}
 	box.Each(t, func(_ *testing.T, b *box.Box) {

@@ -149,6 +149,7 @@ func TestPermitIsNamedOnlyForAFailureThatNeedsIt(t *testing.T) {
 }
 
 func TestCheckSaysWhatEachPermitGivesUp(t *testing.T) {
+	box.NativeOnly(t, "it refuses two of the permits")
 	b := box.New(t)
 	for permit, cost := range map[string]string{"ptrace": "other commands", "nested": "Landlock", "git-config": "core.hooksPath", "setgid": "setgid program"} {
 		b.Run("check", "--permit", permit).Exits(0).Shows("Permits:\n  "+permit, "gives up: ", cost)

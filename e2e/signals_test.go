@@ -110,7 +110,7 @@ func TestDroppedOutputIsNoSuccess(t *testing.T) {
 	p := b.StartCmd(cmd)
 	p.WaitForStderr("up\n")
 	p.Send("\n")
-	lab.Eventually(t, "the command to end", func() bool { return len(box.Running(cmd.Args[6:]...)) == 0 })
+	lab.Eventually(t, "the command to end", func() bool { return len(box.Running(cmd.Args[len(cmd.Args)-4:]...)) == 0 })
 	lab.Eventually(t, "the run to end", func() bool { return p.Signal(unix.SIGTERM) != nil })
 	p.Wait().Exits(143).Says("output was dropped")
 }

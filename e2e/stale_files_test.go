@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/egressbox/egressbox/e2e/internal/box"
@@ -29,6 +30,9 @@ func TestStaleFilesAreReported(t *testing.T) {
 		"left alone, --overlay": {thisKernel, "--overlay .", "touch data/other", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if strings.Contains(c.flags, "nested") {
+				box.NativeOnly(t, "it refuses --permit nested")
+			}
 			box.Each(t, func(_ *testing.T, b *box.Box) {
 				b.Write("data/read", "old\n")
 				b.Write("data/unread", "old\n")

@@ -111,6 +111,7 @@ sys.exit(run.wait())`)
 }
 
 func TestParallelRunsKeepWritesWhole(t *testing.T) {
+	box.NativeOnly(t, "only lines of up to 4 KiB stay whole")
 	b := scriptBox(t)
 	// A record has no newline, so that only the ends of the writes can keep it whole.
 	b.Write("write.py", `import os, sys

@@ -3,7 +3,7 @@ package main
 import "slices"
 
 func mutations() []mutation {
-	return slices.Concat(network(), interception(), files(), process(), session(), tools(), permits(), layeredRoots(), fakeRoot(), diskSize(), questions(), inputsAndReports(), store())
+	return slices.Concat(network(), interception(), files(), process(), session(), tools(), permits(), layeredRoots(), fakeRoot(), diskSize(), questions(), inputsAndReports(), store(), gvisor())
 }
 
 func replace(file, old, replacement string) []edit { return []edit{{file, old, replacement}} }

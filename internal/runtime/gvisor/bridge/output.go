@@ -62,6 +62,7 @@ func (o *Outputs) Add(host *os.File) (*os.File, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.pumps = append(o.pumps, p)
+	go p.watchReader()
 	go func() {
 		p.run()
 		o.mu.Lock()
@@ -100,6 +101,14 @@ func (p *pump) run() {
 		p.mu.Unlock()
 	}
 	_, _ = p.from.Close(), p.to.Close()
+}
+
+// watchReader ends the copy when the host's reader leaves, since a program such as tail waits for that without writing.
+func (p *pump) watchReader() {
+	if raw, err := p.to.SyscallConn(); err == nil {
+		_ = raw.Read(func(fd uintptr) bool { return events(int(fd))&unix.POLLERR != 0 })
+		_ = p.from.Close()
+	}
 }
 
 // take reads under the lock, so that Flush finds each byte either taken or in the pipe. It returns nothing at the end.

@@ -21,10 +21,15 @@ func control(conn syscall.Conn, use func(fd int) error) error {
 // readable reports whether something is waiting to be read or accepted.
 func readable(conn syscall.Conn) (waiting bool) {
 	_ = control(conn, func(fd int) error {
-		fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
-		_, err := unix.Poll(fds, 0)
-		waiting = fds[0].Revents&unix.POLLIN != 0
-		return err
+		waiting = events(fd)&unix.POLLIN != 0
+		return nil
 	})
 	return waiting
+}
+
+// events returns those that a reader of fd would meet now.
+func events(fd int) int16 {
+	fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+	_, _ = unix.Poll(fds, 0) // no handler can interrupt it, since init has none
+	return fds[0].Revents
 }
