@@ -11,7 +11,7 @@ func fakeRoot() []mutation {
 		{"fake root: no magic link", "e2e TestFakeRootChangesNoFileOfInits", replace(native+"notify/caller.go", "unix.RESOLVE_NO_MAGICLINKS", "0")},
 		{"fake root: setgid stays only on a directory", "e2e TestFakeRootKeepsSetgidOnlyWhereItMay",
 			replace(chmod, "if stat.Mode&unix.S_IFMT == unix.S_IFDIR {", "if true {")},
-		{"fake root: no listener of the command's", "e2e TestFakeRootRefusesAListener", replace(native+"seccomp/fakeroot.go", `f.set("seccomp", noListener())`, "")},
+		{"fake root: no listener of the command's", "e2e TestFakeRootRefusesAListener", replace(native+"seccomp/fakeroot.go", `f.set("seccomp", noListener(ebusy))`, "")},
 	}
 }
 
@@ -21,7 +21,7 @@ func diskSize() []mutation {
 	const disk, walk, scratch = native + "pid1/disk.go", native + "diskuse/walk.go", "e2e TestDiskSizeBoundsWhatIsAddedToScratch/user"
 	return []mutation{
 		{"disk: the root counts", "e2e TestDiskSizeBoundsAWritableRoot/user", never(disk, "s.root.Upper != nil")},
-		{"disk: a look at each command's end", scratch, replace(native+"pid1/command.go", "s.checkDisk(c)", "")},
+		{"disk: a look at each command's end", scratch, replace(native+"pid1/command.go", "s.checkDisk(c.role, c.status.Signal())", "")},
 		{"disk: the watch", "e2e TestDiskSizeEndsARunningCommand/user", never(disk, "err != nil && !s.over")},
 		{"disk: empty files count", scratch, replace(walk, "max(int64(stat.Blocks)*512, inodeCost)", "int64(stat.Blocks) * 512")},
 		{"disk: deleted files count", "e2e TestDiskSizeEndsARunningCommand/user", never(walk, "err == nil && stat.Nlink == 0")},
