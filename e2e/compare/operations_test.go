@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -79,7 +80,16 @@ func (d dice) steps() []step {
 			pick(d, byHost(d.lock(d.path(tree))...), byHost("release", d.path(tree)), byHost("listen", hostPort)),
 		))
 	}
+	if box.UnderGVisor() {
+		steps = slices.DeleteFunc(steps, differsUnderGVisor)
+	}
 	return steps
+}
+
+// differsUnderGVisor is true of locks, inotify and the host's loopback, whose port may be closed. See docs/gvisor.md.
+func differsUnderGVisor(s step) bool {
+	has := func(word string) bool { return slices.Contains(s.operation, any(word)) }
+	return has("flock") || has("lockf") || has("changes") || has("127.0.0.1") || has("localhost")
 }
 
 // An actor is a running actor.py.

@@ -23,7 +23,7 @@ func (h host) remedy(err error) string {
 		return ""
 	}
 	for _, diagnose := range []func(failure) string{
-		h.kernelRemedy, h.quotaRemedy, h.namespaceRemedy, h.appArmorRemedy, h.procRemedy, moduleRemedy,
+		h.kernelRemedy, h.gvisorRemedy, h.quotaRemedy, h.namespaceRemedy, h.appArmorRemedy, h.procRemedy, moduleRemedy,
 	} {
 		if remedy := diagnose(failure{err}); remedy != "" {
 			return remedy
@@ -50,6 +50,15 @@ func (h host) kernelRemedy(f failure) string {
 		return fmt.Sprintf("this is Linux %s; egressbox needs 5.14 or later", h.release)
 	}
 	return ""
+}
+
+// gvisorRemedy goes by the filter alone, since runsc fails under one in many ways.
+func (h host) gvisorRemedy(f failure) string {
+	if !f.mentions("start gVisor") || f.mentions("too old") || !strings.Contains(h.read("self/status"), "Seccomp:\t2") {
+		return ""
+	}
+	return "a system call filter around egressbox may be stopping gVisor; for a unit, link /usr/share/egressbox/systemd/gvisor.conf " +
+		"into /etc/systemd/system/UNIT.service.d"
 }
 
 // quotaRemedy explains ENOSPC, which is how the kernel says that it allows no more namespaces.
