@@ -16,7 +16,9 @@ func TestUnitsTakeGVisor(t *testing.T) {
 		mkdir -p /etc/systemd/system/$unit@second-kernel.service.d
 		ln -s /usr/share/egressbox/systemd/gvisor.conf /etc/systemd/system/$unit@second-kernel.service.d/
 	done; systemctl daemon-reload`)
-	t.Cleanup(func() { sh(t, "rm -r /etc/systemd/system/egressbox*@second-kernel.service.d /usr/local/bin/runsc /usr/local/bin/gvisor-bin") })
+	t.Cleanup(func() {
+		sh(t, "rm -r /etc/systemd/system/egressbox*@second-kernel.service.d /usr/local/bin/runsc /usr/local/bin/gvisor-bin")
+	})
 	a.systemctl("start")
 	contains(t, sh(t, "egressbox exec second-kernel -- sh -c '"+script+"; touch kept'"), "gvisor\nhello from a.test")
 	sh(t, "test -e "+a.state()+"/kept")

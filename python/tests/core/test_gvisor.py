@@ -16,25 +16,25 @@ ON_GVISOR = "import os; print('gvisor' in os.uname().release)"
 
 
 @pytest.fixture(autouse=True)
-def runsc(monkeypatch):
+def runsc(monkeypatch: pytest.MonkeyPatch) -> None:
     need(str(RUNSC))
     monkeypatch.setenv("EGRESSBOX_RUNSC", str(RUNSC))
 
 
-def test_runs_and_pools():
+def test_runs_and_pools() -> None:
     sandbox = Sandbox(runtime="gvisor")
     assert sandbox.run_code(ON_GVISOR).stdout == "True\n"
     with sandbox.pool(1) as pool:
         assert [pool.run_code(ON_GVISOR).stdout for _ in range(2)] == ["True\n"] * 2
 
 
-def test_never_falls_back(monkeypatch):
+def test_never_falls_back(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("EGRESSBOX_RUNSC", "/absent/runsc")
     with pytest.raises(SandboxError, match="install a gVisor"):
         Session(runtime="gvisor")
 
 
-def test_session_keeps_files_and_state():
+def test_session_keeps_files_and_state() -> None:
     with Session(runtime="gvisor") as session:
         session.write_file("in", b"data")
         assert session.run("cat in; echo made >out").stdout == "data"
@@ -47,13 +47,13 @@ def test_session_keeps_files_and_state():
         assert "42\r\n" in shell.wait().stdout
 
 
-def test_long_output_of_a_cell_is_whole():
+def test_long_output_of_a_cell_is_whole() -> None:
     with Session(runtime="gvisor") as session:
         for _ in range(3):
             assert session.run_code("print('x' * 300_000)").stdout == "x" * 300_000 + "\n"
 
 
-def test_memory_kill_ends_one_command():
+def test_memory_kill_ends_one_command() -> None:
     with Session(runtime="gvisor", memory="200M") as session:
         neighbour = session.spawn("cat")
         assert session.run_code("import time; held = b'x' * (400 << 20); time.sleep(60)").limit == "memory"
