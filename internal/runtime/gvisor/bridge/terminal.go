@@ -40,6 +40,9 @@ type Terminal struct {
 	// sent and received are closed when the copying in that direction has ended.
 	sent, received chan struct{}
 
+	// telling is held from reading a state until it is sent, so that an older one never follows a newer.
+	telling sync.Mutex
+
 	mu sync.Mutex
 	// known is file's state, as it was last read or set.
 	known state
@@ -100,9 +103,6 @@ func (t *Terminal) Finish() {
 	}
 	t.Close()
 }
-
-// Hurry is for a command that was killed. It bounds the wait for a reader that has stalled.
-func (t *Terminal) Hurry() { time.AfterFunc(patience, t.Close) }
 
 // Close hangs the terminal up, and drops what has not crossed.
 func (t *Terminal) Close() {
@@ -168,6 +168,8 @@ func (t *Terminal) followState() {
 // sendState sends the state if it has changed. After the start only the size goes in, and only the mode comes out.
 // So the two sides never overwrite each other.
 func (t *Terminal) sendState() error {
+	t.telling.Lock()
+	defer t.telling.Unlock()
 	t.mu.Lock()
 	now, err := t.readState()
 	first := t.known == state{}

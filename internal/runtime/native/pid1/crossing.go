@@ -23,9 +23,41 @@ type crossing struct {
 	outputs  bridge.Outputs
 	terminal *bridge.Terminal
 	// err is why the channel could not be joined.
-	err error
-	// hurry gets the first signal that ends the wait for a reader.
-	hurry chan syscall.Signal
+	err   error
+	hurry hurry
+}
+
+// A hurry holds the first signal that ends the wait for a command's reader.
+type hurry chan syscall.Signal
+
+func newHurry() hurry { return make(hurry, 1) }
+
+func (h hurry) note(signal syscall.Signal) {
+	select {
+	case h <- signal:
+	default:
+	}
+}
+
+// await waits for pass, which passes on the output of a command that has ended. If that is given up, the command
+// counts as still writing when the signal came.
+func (h hurry) await(pass func(), status *runtime.Status) {
+	passed := make(chan struct{})
+	go func() {
+		defer close(passed)
+		pass()
+	}()
+	select {
+	case <-passed:
+	case signal := <-h:
+		select {
+		case <-passed:
+		case <-time.After(crossingPatience):
+			if status.Abandoned = true; status.Code == 0 {
+				status.Code, status.Signal = exitcode.Signalled(signal), signal
+			}
+		}
+	}
 }
 
 // newCrossing puts pipes of gVisor's own in the place of the request's outputs. Outside gVisor it returns nil.
@@ -33,7 +65,7 @@ func (s *server) newCrossing(request *Fork) (_ *crossing, err error) {
 	if !s.inside {
 		return nil, nil
 	}
-	x := &crossing{hurry: make(chan syscall.Signal, 1)}
+	x := &crossing{hurry: newHurry()}
 	stdout, stderr := &request.Streams[1], &request.Streams[2]
 	if stdout.Kind == stdio.Pipe {
 		stdout.Pipe, err = x.outputs.Add(stdout.Pipe)
@@ -73,30 +105,17 @@ func (x *crossing) start() error {
 	return x.err
 }
 
-// finishCrossing waits until the output of a command that has ended has left gVisor. If that is given up, the command
-// counts as still writing when the signal came.
+// finishCrossing waits until the output of a command that has ended has left gVisor.
 func (s *server) finishCrossing(c *command, status *runtime.Status) {
-	x, crossed := c.crossing, make(chan struct{})
-	go func() {
-		defer close(crossed)
+	x := c.crossing
+	x.hurry.await(func() {
 		x.outputs.Flush()
 		if x.terminal != nil {
 			x.terminal.Finish()
 		}
-	}()
-	select {
-	case <-crossed:
-	case signal := <-x.hurry:
-		select {
-		case <-crossed:
-		case <-time.After(crossingPatience):
-			if status.Abandoned = true; status.Code == 0 {
-				status.Code, status.Signal = exitcode.Signalled(signal), signal
-			}
-			if x.terminal != nil {
-				x.terminal.Close()
-			}
-		}
+	}, status)
+	if x.terminal != nil {
+		x.terminal.Close()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -105,22 +124,19 @@ func (s *server) finishCrossing(c *command, status *runtime.Status) {
 
 // hurryCrossings passes on a kill, or a signal that comes when only a command's output is left. mu must be held.
 func (s *server) hurryCrossings(received any) {
-	hurry := func(x *crossing, signal syscall.Signal) {
-		if x != nil && len(x.hurry) == 0 {
-			x.hurry <- signal
-		}
-	}
 	switch message := received.(type) {
 	case Kill:
-		hurry(s.crossings[message.ID], unix.SIGKILL)
+		if x := s.crossings[message.ID]; x != nil {
+			x.hurry.note(unix.SIGKILL)
+		}
 	case Signal:
-		if s.byID[message.ID] == nil && runtime.AsksToEnd(message.Signal) {
-			hurry(s.crossings[message.ID], message.Signal)
+		if x := s.crossings[message.ID]; x != nil && s.byID[message.ID] == nil && runtime.AsksToEnd(message.Signal) {
+			x.hurry.note(message.Signal)
 		}
 	case End:
 		if message.Signal == unix.SIGKILL {
 			for _, x := range s.crossings {
-				hurry(x, unix.SIGKILL)
+				x.hurry.note(unix.SIGKILL)
 			}
 		}
 	}

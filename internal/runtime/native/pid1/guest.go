@@ -27,11 +27,11 @@ type guest struct {
 	output *os.File
 
 	mu sync.Mutex
-	// commands holds those whose Exited has not been sent. It is nil once the guest has ended.
+	// commands holds those whose Exited has not been sent.
 	commands map[ID]*guestCommand
 	asked    map[Ticket]bool
-	// killed is set once every process is to be killed.
-	killed bool
+	// killed is set once every process is to be killed, and ended once the guest is no longer heard.
+	killed, ended bool
 }
 
 type guestCommand struct {
@@ -39,6 +39,7 @@ type guestCommand struct {
 	// outer is the supervisor's side of the terminal or the channel, until Forked has been sent.
 	outer    *os.File
 	terminal *bridge.Terminal
+	hurry    hurry
 	// These say how far the command has come.
 	forked, exited bool
 	// err is why init could not start it.
@@ -51,15 +52,14 @@ func newGuest(s *server, conn *initrpc.Conn) *guest {
 
 // take passes on a message of the supervisor's, if it is the guest's to handle.
 func (g *guest) take(received any) bool {
+	g.hurryTerminals(received)
 	switch message := received.(type) {
 	case Fork:
 		g.fork(message)
 	case Start:
 		g.start(message)
-	case Signal:
+	case Signal, Kill:
 		g.send(message)
-	case Kill:
-		g.kill(message)
 	case Mark:
 		g.ask(message.Ticket, message)
 	case Cull:
@@ -96,11 +96,11 @@ func (g *guest) noteEnd(signal syscall.Signal) {
 
 func (g *guest) fork(request Fork) {
 	defer func() { initrpc.CloseFiles(request) }()
-	c := &guestCommand{role: request.Role}
+	c := &guestCommand{role: request.Role, hurry: newHurry()}
 	err := c.openStreams(&request)
 	g.mu.Lock()
 	switch {
-	case g.commands == nil: // Dead answers it
+	case g.ended: // Dead answers it
 		c.close()
 	case err != nil:
 		c.close()
@@ -158,13 +158,25 @@ func (g *guest) start(request Start) {
 	}
 }
 
-// kill also ends the wait for a terminal whose reader has stalled.
-func (g *guest) kill(request Kill) {
-	g.send(request)
+// hurryTerminals does for the output that has left gVisor what hurryCrossings does inside.
+func (g *guest) hurryTerminals(received any) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if c := g.commands[request.ID]; c != nil && c.terminal != nil {
-		c.terminal.Hurry()
+	switch message := received.(type) {
+	case Kill:
+		if c := g.commands[message.ID]; c != nil {
+			c.hurry.note(unix.SIGKILL)
+		}
+	case Signal:
+		if c := g.commands[message.ID]; c != nil && c.exited && runtime.AsksToEnd(message.Signal) {
+			c.hurry.note(message.Signal)
+		}
+	case End:
+		if message.Signal == unix.SIGKILL {
+			for _, c := range g.commands {
+				c.hurry.note(unix.SIGKILL)
+			}
+		}
 	}
 }
 
@@ -186,12 +198,13 @@ func (g *guest) follow() {
 	s.mu.Unlock()
 
 	g.mu.Lock()
-	for _, c := range g.commands {
+	for id, c := range g.commands {
 		if !c.exited { // Dead answers it
 			c.close()
+			delete(g.commands, id)
 		}
 	}
-	g.commands = nil
+	g.ended = true
 	if onPurpose || g.killed {
 		err = nil
 	}
@@ -262,11 +275,12 @@ func isPossible(status runtime.Status) bool {
 
 // report sends a command's Exited, once its terminal has shown everything.
 func (g *guest) report(c *guestCommand, exited Exited) {
-	if c.terminal != nil {
-		c.terminal.Finish()
+	signal := exited.Status.Signal
+	if c.terminal != nil && !exited.Status.Abandoned {
+		c.hurry.await(c.terminal.Finish, &exited.Status)
 	}
 	c.close()
-	g.server.checkDisk(c.role, exited.Status.Signal)
+	g.server.checkDisk(c.role, signal)
 	if c.err != nil {
 		exited.Err = initrpc.NewError(c.err)
 	}
