@@ -16,8 +16,9 @@ const (
 	// evictionRoom lies between a session's limit and its cgroup's, where the kernel would kill all of gVisor.
 	// It is more than a command can fill between two looks of the watchdog.
 	evictionRoom = 512 << 20
-	// gVisor gives a killed command's memory back in the background. It gets releasePatience for that.
+	// gVisor gives a killed command's memory back in the background. It gets releasePatience for each releaseStep.
 	releasePatience = time.Second
+	releaseStep     = 4 << 20
 
 	// defaultGuestTasks is below the 4,095 threads past which gVisor kills a process, where a limit only refuses one.
 	defaultGuestTasks = 4000
@@ -75,17 +76,28 @@ func (e *Enforcer) GVisorRlimits() []Rlimit {
 // NoteRefusedTask records that gVisor has refused a command a process or a thread.
 func (e *Enforcer) NoteRefusedTask() { e.refusedTask.Store(true) }
 
-// evictInGVisor has the guest init end its largest command, and waits for the effect. Whatever
-// the guest does, the sandbox ends once an eviction frees nothing.
+// evictInGVisor has the guest init end its largest command, and waits for the effect.
 func (e *Enforcer) evictInGVisor(meter *memoryMeter, room int64) (*Hit, error) {
 	go e.limits.Evictor.Evict(AnyProcess, e.memoryHit().Message)
-	now, err := room, error(nil)
-	for began := time.Now(); err == nil && now < 0 && time.Since(began) < releasePatience; {
+	helped, err := awaitRelease(room, func() (int64, error) { return meter.room(e.limits.watchedMemory()) })
+	if err != nil || helped {
+		return nil, err
+	}
+	return e.memoryHit(), nil
+}
+
+// awaitRelease waits while the use falls, since another eviction meanwhile would hit an innocent command. Whatever
+// the guest does, an eviction has not helped if it frees next to nothing, or leaves the use more than evictionRoom over.
+func awaitRelease(room int64, measure func() (room int64, err error)) (helped bool, err error) {
+	now, best := room, room
+	for gained := time.Now(); now < 0 && time.Since(gained) < releasePatience; {
 		time.Sleep(minPause)
-		now, err = meter.room(e.limits.watchedMemory())
+		if now, err = measure(); err != nil {
+			return false, err
+		}
+		if now >= best+releaseStep {
+			best, gained = now, time.Now()
+		}
 	}
-	if err == nil && now <= room {
-		return e.memoryHit(), nil
-	}
-	return nil, err
+	return now >= 0 || now >= max(room+releaseStep, -evictionRoom), nil
 }
