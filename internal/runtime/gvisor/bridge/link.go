@@ -10,6 +10,9 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -63,30 +66,45 @@ func (l Link) receive(buffer []byte) (kind byte, payload []byte, err error) {
 	return buffer[0], buffer[1:n], nil
 }
 
+// stallPatience is how long a broken connection waits for a peer that takes nothing, as in the relay.
+const stallPatience = 3 * time.Second
+
+// A carrier copies between a Link and a connection.
+type carrier struct {
+	link Link
+	conn *net.TCPConn
+	// broken is set once a write has failed. A peer may then be stuck in a write of its own, and never read again.
+	broken atomic.Bool
+
+	// writing is held over each write to conn, whose result is writeErr.
+	writing  sync.Mutex
+	writeErr error
+}
+
 // carry copies both ways until the connection has ended, and closes both. A half-close and a reset each arrive as such.
 func (l Link) carry(conn *net.TCPConn) {
 	defer l.Close()
 	defer conn.Close()
-	sent := make(chan struct{})
+	c, sent := &carrier{link: l, conn: conn}, make(chan struct{})
 	go func() {
 		defer close(sent)
-		if l.copyFrom(conn) != nil {
+		if c.copyFrom() != nil {
 			_ = control(l.file, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
 		}
 	}()
-	l.copyTo(conn)
+	c.copyTo()
 	<-sent
 }
 
 // copyFrom returns an error if conn was reset.
-func (l Link) copyFrom(conn *net.TCPConn) error {
+func (c *carrier) copyFrom() error {
 	for packet := newPacket(); ; {
-		n, err := conn.Read(packet[1:])
-		if errors.Is(err, io.EOF) {
-			return l.send([]byte{kindEnd})
+		n, err := c.conn.Read(packet[1:])
+		if errors.Is(err, io.EOF) && !c.lostReset() {
+			return c.link.send([]byte{kindEnd})
 		}
 		if err == nil {
-			err = l.send(packet[:1+n])
+			err = c.wrote(c.link.send(packet[:1+n]))
 		}
 		if err != nil {
 			return err
@@ -94,21 +112,49 @@ func (l Link) copyFrom(conn *net.TCPConn) error {
 	}
 }
 
-func (l Link) copyTo(conn *net.TCPConn) {
+// lostReset reports whether an end of file stands for a reset. The kernel reports one only once, and a write may have collected it.
+func (c *carrier) lostReset() bool {
+	if events(c.conn)&unix.POLLHUP == 0 {
+		return false
+	}
+	c.writing.Lock() // no write blocks after a hang-up
+	defer c.writing.Unlock()
+	return errors.Is(c.writeErr, unix.ECONNRESET)
+}
+
+func (c *carrier) copyTo() {
 	for buffer := newPacket(); ; {
-		kind, payload, err := l.receive(buffer)
+		kind, payload, err := c.link.receive(buffer)
 		switch {
 		case err != nil:
-			reset(conn)
+			reset(c.conn)
 			return
 		case kind == kindEnd:
-			_ = conn.CloseWrite()
+			_ = c.conn.CloseWrite()
 			return
 		}
-		if _, err := conn.Write(payload); err != nil {
-			return // conn was reset, and copyFrom ends once it has passed on what came before that
+		c.writing.Lock()
+		_, c.writeErr = c.conn.Write(payload)
+		c.writing.Unlock()
+		if errors.Is(c.writeErr, os.ErrDeadlineExceeded) {
+			reset(c.conn)
+		}
+		if c.wrote(c.writeErr) != nil {
+			return // copyFrom ends once it has passed on what came before the reset
 		}
 	}
+}
+
+// wrote follows each write, and returns its error. On a broken connection it gives the next write a deadline.
+func (c *carrier) wrote(err error) error {
+	if err != nil {
+		c.broken.Store(true)
+	}
+	if c.broken.Load() {
+		deadline := time.Now().Add(stallPatience)
+		_, _ = c.conn.SetWriteDeadline(deadline), c.link.file.SetWriteDeadline(deadline)
+	}
+	return err
 }
 
 func reset(conn *net.TCPConn) {

@@ -106,7 +106,7 @@ func (p *pump) run() {
 // watchReader ends the copy when the host's reader leaves, since a program such as tail waits for that without writing.
 func (p *pump) watchReader() {
 	if raw, err := p.to.SyscallConn(); err == nil {
-		_ = raw.Read(func(fd uintptr) bool { return events(int(fd))&unix.POLLERR != 0 })
+		_ = raw.Read(func(uintptr) bool { return events(p.to)&unix.POLLERR != 0 })
 		_ = p.from.Close()
 	}
 }

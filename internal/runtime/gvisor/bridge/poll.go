@@ -19,17 +19,15 @@ func control(conn syscall.Conn, use func(fd int) error) error {
 }
 
 // readable reports whether something is waiting to be read or accepted.
-func readable(conn syscall.Conn) (waiting bool) {
+func readable(conn syscall.Conn) bool { return events(conn)&unix.POLLIN != 0 }
+
+// events returns those that a reader would meet now. A closed conn has none.
+func events(conn syscall.Conn) (found int16) {
 	_ = control(conn, func(fd int) error {
-		waiting = events(fd)&unix.POLLIN != 0
+		fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+		_, _ = unix.Poll(fds, 0) // no handler can interrupt it, since init has none
+		found = fds[0].Revents
 		return nil
 	})
-	return waiting
-}
-
-// events returns those that a reader of fd would meet now.
-func events(fd int) int16 {
-	fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
-	_, _ = unix.Poll(fds, 0) // no handler can interrupt it, since init has none
-	return fds[0].Revents
+	return found
 }
