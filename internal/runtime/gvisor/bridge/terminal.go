@@ -20,8 +20,9 @@ import (
 const (
 	// statePoll is how late a new size or mode may cross when no byte does: neither kernel has an event for them.
 	statePoll = 100 * time.Millisecond
-	// maxLastReads is far more than a terminal holds unread. A process that was left running may keep writing.
-	maxLastReads = 64
+	// maxLastReads bounds the last output, since a process that was left running may keep writing. gVisor's terminal
+	// holds 128 KiB, of which each tab may become eight bytes, and a read takes 4 KiB.
+	maxLastReads = 512
 )
 
 // A state is what is kept equal on both sides.
