@@ -3,6 +3,7 @@ package bridge
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -22,15 +23,13 @@ import (
 // burstRoom holds the datagrams that a command sends faster than they cross.
 const burstRoom = 16 << 20
 
-// watchPatience bounds the last look at the loopback, which a connection that is still open may keep busy.
-const watchPatience = 100 * time.Millisecond
-
 // An Inner is the guest init's side of the loopback.
 type Inner struct {
 	conn  *initrpc.Conn
 	watch *watch
-	// ports is serve's own.
-	ports map[policy.LoopbackPort]*source
+	// ports is serve's own, and so is the number of the request that has set it.
+	ports    map[policy.LoopbackPort]*source
+	listened uint64
 
 	mu sync.Mutex
 	// waiting holds the connections that have no Link yet.
@@ -64,6 +63,7 @@ func ServeInner(conn *initrpc.Conn) error {
 // send ignores an error, since the guest does not outlive init.
 func (in *Inner) send(message any) { _ = in.conn.Send(message) }
 
+// serve never sends by itself: the Outer may be sending too, and reads nothing meanwhile.
 func (in *Inner) serve() {
 	for {
 		received, err := in.conn.Receive()
@@ -72,13 +72,14 @@ func (in *Inner) serve() {
 		}
 		switch message := received.(type) {
 		case listen:
-			in.send(done{initrpc.NewError(in.listen(message.Ports))})
-		case flush:
-			for _, port := range in.ports {
-				port.drain(time.Time{})
+			if message.Number > in.listened { // one that was given up may come after a later one
+				in.listened = message.Number
+				go in.send(done{message.Number, initrpc.NewError(in.listen(message.Ports))})
 			}
-			in.watch.drain(time.Now().Add(watchPatience))
-			in.send(done{})
+		case settle:
+			go in.drain(message.Number, nil)
+		case flush:
+			go in.drain(message.Number, slices.Collect(maps.Values(in.ports)))
 		case linked:
 			in.link(message)
 		case visit:
@@ -89,6 +90,15 @@ func (in *Inner) serve() {
 			in.reply(message)
 		}
 	}
+}
+
+// drain closes the way out through ports, and answers a request once all that came before it is passed on.
+func (in *Inner) drain(number uint64, ports []*source) {
+	for _, port := range ports {
+		port.drain(time.Time{})
+	}
+	in.watch.catchUp()
+	in.send(done{Number: number})
 }
 
 func (in *Inner) listen(ports []policy.LoopbackPort) error {

@@ -12,15 +12,20 @@ import (
 // namespace, what a command does on gVisor's. The relay listens there, and judges it as it would a native command's.
 
 func init() {
-	initrpc.Register(listen{}, flush{}, linked{}, visit{}, done{}, accepted{}, refused{}, served{}, unserved{}, datagram{})
+	initrpc.Register(listen{}, settle{}, flush{}, linked{}, visit{}, done{}, accepted{}, refused{}, served{}, unserved{}, datagram{})
 }
 
-// From the Outer.
+// From the Outer. It counts the requests that done answers, and gives each its Number.
 type (
 	// listen replaces the ports that lead out. done answers it.
-	listen struct{ Ports []policy.LoopbackPort }
+	listen struct {
+		Number uint64
+		Ports  []policy.LoopbackPort
+	}
+	// settle has the connections reported that have found a port closed so far. done answers it.
+	settle struct{ Number uint64 }
 	// flush has all that waits at those ports passed on. done answers it, and no connection or datagram follows.
-	flush struct{}
+	flush struct{ Number uint64 }
 	// linked answers accepted. Without a Link, the connection is reset.
 	linked struct {
 		ID   uint64
@@ -35,7 +40,10 @@ type (
 
 // From the Inner.
 type (
-	done     struct{ Err *initrpc.Error }
+	done struct {
+		Number uint64
+		Err    *initrpc.Error
+	}
 	accepted struct {
 		ID uint64
 		To netip.AddrPort

@@ -22,6 +22,8 @@ const (
 	maxUDPFlows    = 128
 	// patience is how long the gateway waits for the Inner, and so how long a guest can put off a change of the rules.
 	patience = 2 * time.Second
+	// settlePatience is how long an explanation may hold a command's status back.
+	settlePatience = time.Second
 	// flushPatience is far more than a full backlog takes.
 	flushPatience = 20 * time.Second
 	// dialTimeout is longer than the relay tries a server on the host.
@@ -36,18 +38,18 @@ type Outer struct {
 	warn func(string)
 	// room holds a value for each open connection.
 	room chan struct{}
-	// answers holds a done, and is closed when the Inner is gone.
-	answers chan done
+	// gone is closed when the Inner is.
+	gone chan struct{}
 	// dialling is read-locked by each dial.
 	dialling sync.RWMutex
 	// flows is receive's own. The oldest comes first.
 	flows                               []udpFlow
 	toldFull, toldRefused, toldUnserved sync.Once
 
-	// asking is held from a request until its answer.
-	asking sync.Mutex
-	// unanswered counts the requests whose answer is overdue.
-	unanswered int
+	mu sync.Mutex
+	// asked holds the requests that are waited for, by their numbers.
+	asked      map[uint64]chan done
+	lastNumber uint64
 }
 
 type udpFlow struct {
@@ -57,7 +59,7 @@ type udpFlow struct {
 
 // NewOuter listens for the visitors of the published ports, and serves the Inner at the other end of conn.
 func NewOuter(conn *initrpc.Conn, published []uint16, warn func(string)) (*Outer, error) {
-	o := &Outer{conn: conn, warn: warn, room: make(chan struct{}, maxConnections), answers: make(chan done, 1)}
+	o := &Outer{conn: conn, warn: warn, room: make(chan struct{}, maxConnections), gone: make(chan struct{}), asked: map[uint64]chan done{}}
 	for _, port := range slices.Compact(slices.Sorted(slices.Values(published))) {
 		listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(port)})
 		if err != nil {
@@ -70,34 +72,48 @@ func NewOuter(conn *initrpc.Conn, published []uint16, warn func(string)) (*Outer
 }
 
 // Listen has these ports, and no others, lead out of gVisor's loopback.
-func (o *Outer) Listen(ports []policy.LoopbackPort) error { return o.ask(listen{ports}, patience) }
+func (o *Outer) Listen(ports []policy.LoopbackPort) error {
+	return o.ask(patience, func(number uint64) any { return listen{number, ports} })
+}
+
+// Settle returns once the supervisor has been shown the connections that found a port closed. Only an explanation depends on it.
+func (o *Outer) Settle() {
+	_ = o.ask(settlePatience, func(number uint64) any { return settle{number} })
+}
 
 // Flush returns once the relay has every connection and datagram that the commands have sent.
 func (o *Outer) Flush() error {
-	err := o.ask(flush{}, flushPatience)
+	err := o.ask(flushPatience, func(number uint64) any { return flush{number} })
 	o.dialling.Lock()
 	defer o.dialling.Unlock()
 	return err
 }
 
-func (o *Outer) ask(request any, limit time.Duration) error {
-	o.asking.Lock()
-	defer o.asking.Unlock()
-	go o.send(request) // which blocks if the Inner does not read
-	timeout := time.After(limit)
-	for o.unanswered++; ; {
-		select {
-		case answer, open := <-o.answers:
-			if !open {
-				return errors.New("gVisor has ended")
-			}
-			if o.unanswered--; o.unanswered == 0 {
-				return answer.Err.OrNil()
-			}
-		case <-timeout:
-			return fmt.Errorf("gVisor's loopback did not answer within %v", limit)
-		}
+func (o *Outer) ask(limit time.Duration, request func(number uint64) any) error {
+	answered := make(chan done, 1)
+	o.mu.Lock()
+	o.lastNumber++
+	number := o.lastNumber
+	o.asked[number] = answered
+	o.mu.Unlock()
+	defer o.forget(number)
+	go o.send(request(number)) // which blocks if the Inner does not read
+	select {
+	case answer := <-answered:
+		return answer.Err.OrNil()
+	case <-o.gone:
+		return errors.New("gVisor has ended")
+	case <-time.After(limit):
+		return fmt.Errorf("gVisor's loopback did not answer within %v", limit)
 	}
+}
+
+// forget returns where a request's answer goes, or nil if nobody waits for it.
+func (o *Outer) forget(number uint64) chan done {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	defer delete(o.asked, number)
+	return o.asked[number]
 }
 
 // send ignores an error: init learns of the guest's end from its own connection.
@@ -107,7 +123,7 @@ func (o *Outer) send(message any) {
 }
 
 func (o *Outer) receive() {
-	defer close(o.answers)
+	defer close(o.gone)
 	for {
 		received, err := o.conn.Receive()
 		if err != nil {
@@ -115,9 +131,8 @@ func (o *Outer) receive() {
 		}
 		switch message := received.(type) {
 		case done:
-			select {
-			case o.answers <- message:
-			case <-time.After(patience): // nobody has asked
+			if answered := o.forget(message.Number); answered != nil {
+				answered <- message
 			}
 		case accepted:
 			if !o.takeRoom() {
@@ -254,7 +269,9 @@ func dial(to netip.AddrPort, timeout time.Duration) (*net.TCPConn, error) {
 func knock(to netip.AddrPort) {
 	if closed, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(to)); err == nil { // or else the relay or --publish has the port
 		_ = closed.Close()
-		_, _ = dial(to, time.Second)
+		if conn, err := dial(to, time.Second); err == nil {
+			reset(conn)
+		}
 	}
 }
 

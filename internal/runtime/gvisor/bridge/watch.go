@@ -5,6 +5,8 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,11 +18,15 @@ const (
 	// headSize holds an IP header with options, and a TCP header up to its flags.
 	headSize = 80
 
+	// watchPatience bounds catchUp, which a connection that is still open may keep busy.
+	watchPatience = 100 * time.Millisecond
+
 	flagSYN, flagRST, flagACK = 0x02, 0x04, 0x10
 )
 
 type watch struct {
 	*source
+	catchingUp sync.Mutex
 	// closed holds the ports whose last connection was refused.
 	closed map[uint16]bool
 }
@@ -49,6 +55,15 @@ func newWatch(send func(message any)) (*watch, error) {
 	}}
 	w.start()
 	return w, nil
+}
+
+// catchUp returns once the packets so far are reported.
+func (w *watch) catchUp() {
+	w.catchingUp.Lock()
+	defer w.catchingUp.Unlock()
+	w.drain(time.Now().Add(watchPatience))
+	_ = w.socket.SetDeadline(time.Time{})
+	w.start()
 }
 
 // note returns the message that a packet calls for, or nil.

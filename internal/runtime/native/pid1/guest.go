@@ -6,7 +6,9 @@ import (
 	"math"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -17,6 +19,10 @@ import (
 	"github.com/egressbox/egressbox/internal/runtime/stdio"
 )
 
+// guestPatience is how long the guest init may take to read a message, or to end a command that was killed. Then gVisor
+// counts as failed, so that no timeout waits for ever. It is far more than a full --pids takes to die.
+const guestPatience = time.Minute
+
 // A guest is init's hold on the guest init, to which it passes every message about commands. A command may have taken
 // gVisor over. So each answer is checked against what was asked, and copied field by field: the supervisor trusts init.
 type guest struct {
@@ -24,12 +30,16 @@ type guest struct {
 	conn     *initrpc.Conn
 	loopback *bridge.Outer
 	// output is gVisor's own.
-	output *os.File
+	output   *os.File
+	patience time.Duration
+	stalled  atomic.Bool
 
 	mu sync.Mutex
 	// commands holds those whose Exited has not been sent.
 	commands map[ID]*guestCommand
 	asked    map[Ticket]bool
+	// eviction is the reason that the supervisor gives for one.
+	eviction string
 	// killed is set once every process is to be killed, and ended once the guest is no longer heard.
 	killed, ended bool
 }
@@ -47,7 +57,7 @@ type guestCommand struct {
 }
 
 func newGuest(s *server, conn *initrpc.Conn) *guest {
-	return &guest{server: s, conn: conn, commands: map[ID]*guestCommand{}, asked: map[Ticket]bool{}}
+	return &guest{server: s, conn: conn, patience: guestPatience, commands: map[ID]*guestCommand{}, asked: map[Ticket]bool{}}
 }
 
 // take passes on a message of the supervisor's, if it is the guest's to handle.
@@ -58,13 +68,18 @@ func (g *guest) take(received any) bool {
 		g.fork(message)
 	case Start:
 		g.start(message)
-	case Signal, Kill:
+	case Signal:
 		g.send(message)
+	case Kill:
+		g.kill(message)
 	case Mark:
 		g.ask(message.Ticket, message)
 	case Cull:
 		g.ask(message.Ticket, message)
 	case Evict:
+		g.mu.Lock()
+		g.eviction = message.Why
+		g.mu.Unlock()
 		g.ask(message.Ticket, message)
 	case End:
 		g.noteEnd(message.Signal)
@@ -76,7 +91,27 @@ func (g *guest) take(received any) bool {
 }
 
 // send ignores an error, since follow then ends too.
-func (g *guest) send(message any) { _ = g.conn.Send(message) }
+func (g *guest) send(message any) {
+	defer time.AfterFunc(g.patience, g.giveUp).Stop()
+	_ = g.conn.Send(message)
+}
+
+// giveUp has follow end gVisor.
+func (g *guest) giveUp() {
+	g.stalled.Store(true)
+	_ = g.conn.Close()
+}
+
+func (g *guest) kill(request Kill) {
+	g.send(request)
+	time.AfterFunc(g.patience, func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if c := g.commands[request.ID]; c != nil && c.forked && !c.exited {
+			g.giveUp()
+		}
+	})
+}
 
 func (g *guest) ask(ticket Ticket, request any) {
 	g.mu.Lock()
@@ -152,7 +187,7 @@ func (g *guest) start(request Start) {
 	}
 	g.mu.Unlock()
 	if err != nil {
-		g.send(Kill{ID: request.ID})
+		g.kill(Kill{ID: request.ID})
 	} else {
 		g.send(request)
 	}
@@ -212,12 +247,18 @@ func (g *guest) follow() {
 	s.finish(err)
 }
 
-var errUnasked = errors.New("the guest init has sent a message that nothing called for")
+var (
+	errUnasked = errors.New("the guest init has sent a message that nothing called for")
+	errStalled = errors.New("the guest init no longer answers")
+)
 
 // receive returns nil once the guest says that every process is dead.
 func (g *guest) receive() error {
 	for {
 		received, err := g.conn.Receive()
+		if g.stalled.Load() {
+			return errStalled
+		}
 		if err != nil {
 			return err
 		}
@@ -252,7 +293,8 @@ func (g *guest) handle(received any) (expected bool) {
 		}
 	case Exited:
 		c := g.commands[message.ID]
-		if expected = c != nil && c.forked && !c.exited && isPossible(message.Status); expected {
+		ownWords := message.Status.Evicted != "" && message.Status.Evicted != g.eviction // they would go into the audit log
+		if expected = c != nil && c.forked && !c.exited && !ownWords && isPossible(message.Status); expected {
 			c.exited = true
 			s.reporting.Go(func() { g.report(c, message) })
 		}
@@ -280,6 +322,9 @@ func (g *guest) report(c *guestCommand, exited Exited) {
 		c.hurry.await(c.terminal.Finish, &exited.Status)
 	}
 	c.close()
+	if c.role == runtime.Guest && g.loopback != nil { // Flush does this for the Main command
+		g.loopback.Settle()
+	}
 	g.server.checkDisk(c.role, signal)
 	if c.err != nil {
 		exited.Err = initrpc.NewError(c.err)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/egressbox/egressbox/internal/initrpc"
 	"github.com/egressbox/egressbox/internal/runtime"
@@ -62,6 +63,7 @@ func TestGuestIsHeardOnlyOnWhatWasAsked(t *testing.T) {
 		"stopped after exited": {forked, exited, Stopped{ID: 1}},
 		"no such status":       {forked, Exited{ID: 1, Status: runtime.Status{Code: 256}}},
 		"a signal and success": {forked, Exited{ID: 1, Status: runtime.Status{Signal: 9}}},
+		"an unasked eviction":  {forked, Exited{ID: 1, Status: runtime.Status{Evicted: "add --allow '*'"}}},
 		"another ticket":       {Answer{Ticket: 2}},
 		"answered twice":       {Answer{Ticket: 1}, Answer{Ticket: 1}},
 		"init's own messages":  {Listed{}},
@@ -71,6 +73,21 @@ func TestGuestIsHeardOnlyOnWhatWasAsked(t *testing.T) {
 	} {
 		if passed, err := hear(t, messages...); err == nil || len(passed) != len(messages)-1 {
 			t.Errorf("%s: passed on %v; %v", name, passed, err)
+		}
+	}
+}
+
+func TestGuestThatStallsIsGivenUp(t *testing.T) {
+	for name, message := range map[string]any{
+		"it ignores a kill": Kill{ID: 1},
+		"it reads nothing":  Start{ID: 1, Program: runtime.Program{Args: []string{strings.Repeat("x", 16<<20)}}},
+	} {
+		conn, _ := pair(t)
+		g := newGuest(&server{}, conn)
+		g.commands[1], g.patience = &guestCommand{forked: true}, time.Millisecond
+		g.take(message)
+		if err := g.receive(); !errors.Is(err, errStalled) {
+			t.Errorf("%s: %v", name, err)
 		}
 	}
 }
