@@ -45,6 +45,7 @@ var (
 	gvisorLoosening = permitReport{"gvisor", "a second kernel between the command and the host's", []string{
 		"Landlock does not back up the mounts, and read-only directories are not live",
 		"the host sees neither the command's locks nor its sockets, and the command neither the host's locks nor its inotify events",
+		"data may be overwritten in a file that the command appends to while the host or another sandbox does",
 		"under a loopback rule, a connection to a port that is closed on the host is accepted, and then reset",
 		"gVisor's own work counts towards --cpu-time and --cpus, and the run may use 48M beyond --memory for it",
 	}}
