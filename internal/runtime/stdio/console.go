@@ -69,8 +69,9 @@ func (c *Console) attach(master *os.File) error {
 		if err != nil {
 			return err
 		}
-		// The runtime sets this flag if the line editing is done elsewhere.
-		mode.Lflag = mode.Lflag&^unix.EXTPROC | own.Lflag&unix.EXTPROC
+		if own.Lflag&unix.EXTPROC != 0 {
+			*mode = PassThrough(*mode)
+		}
 		if err := unix.IoctlSetTermios(int(master.Fd()), unix.TCSETS, mode); err != nil {
 			return err
 		}

@@ -70,7 +70,7 @@ func (c *Console) commandDraws() bool {
 	}
 	// Coding agents and top redraw on the ordinary screen. A shell's prompt reads single keys
 	// as they do, but keeps both the signal keys and the cursor.
-	return mode.Lflag&unix.ICANON == 0 && (mode.Lflag&unix.ISIG == 0 || d.cursorHidden)
+	return Meant(*mode).Lflag&unix.ICANON == 0 && (mode.Lflag&unix.ISIG == 0 || d.cursorHidden)
 }
 
 // printHeld prints the held notices if the screen is free. The caller holds display.mu.

@@ -47,7 +47,7 @@ func OpenLink(end *os.File) Link { return Link{end} }
 // Close may be called more than once.
 func (l Link) Close() { _ = l.file.Close() }
 
-func newPacket() []byte { return make([]byte, 1+maxPayload) }
+func newPacket() []byte { return append([]byte{kindData}, make([]byte, maxPayload)...) }
 
 func (l Link) send(packet []byte) error {
 	_, err := l.file.Write(packet)

@@ -3,12 +3,14 @@ package bridge
 import (
 	"encoding/binary"
 	"errors"
-	"io"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/runtime/stdio"
 )
 
 // The command's terminal is gVisor's, since only that one can edit lines and signal processes there.
@@ -58,8 +60,7 @@ func OuterTerminal(slave *os.File, link Link) (*Terminal, error) {
 		if err != nil {
 			return err
 		}
-		mode.Lflag |= unix.EXTPROC // input is neither edited nor echoed, whatever the other flags say
-		return unix.IoctlSetTermios(fd, unix.TCSETS, mode)
+		return unix.IoctlSetTermios(fd, unix.TCSETS, new(stdio.PassThrough(*mode)))
 	})
 }
 
@@ -129,12 +130,6 @@ func (t *Terminal) send() {
 
 func (t *Terminal) sendOne(packet []byte) error {
 	n, err := t.file.Read(packet[1:])
-	if t.outer && errors.Is(err, io.EOF) {
-		// EXTPROC leaves this one piece of editing: the end-of-file key, read alone, is an empty read.
-		var now state
-		now, err = t.readState() // fails if the cause is a hang-up
-		packet[1], n = now.Mode.Cc[unix.VEOF], 1
-	}
 	if err != nil {
 		return err
 	}
@@ -156,7 +151,35 @@ func (t *Terminal) receiveOne(buffer []byte) error {
 		}
 		return t.takeState(next)
 	}
+	if !t.outer {
+		return t.typeKeys(payload)
+	}
 	_, err = t.file.Write(payload)
+	return err
+}
+
+// typeKeys discards the unread input at each signal key, as Linux does. gVisor would not, and would
+// not even look at the key while a line waits.
+func (t *Terminal) typeKeys(keys []byte) error {
+	now, err := t.readState()
+	mode := now.Mode
+	isSignal := func(key byte) bool {
+		return mode.Lflag&(unix.ISIG|unix.NOFLSH) == unix.ISIG && key != 0 &&
+			(key == mode.Cc[unix.VINTR] || key == mode.Cc[unix.VQUIT] || key == mode.Cc[unix.VSUSP])
+	}
+	for err == nil && len(keys) > 0 {
+		if isSignal(keys[0]) {
+			err = control(t.file, func(fd int) error { return unix.IoctlSetInt(fd, unix.TCFLSH, unix.TCOFLUSH) })
+		}
+		size := len(keys)
+		if next := slices.IndexFunc(keys[1:], isSignal); next >= 0 {
+			size = 1 + next
+		}
+		if err == nil {
+			_, err = t.file.Write(keys[:size])
+		}
+		keys = keys[size:]
+	}
 	return err
 }
 
@@ -197,7 +220,7 @@ func (t *Terminal) readState() (now state, err error) {
 		}
 		size, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ)
 		if err == nil {
-			now = state{*mode, *size}
+			now = state{stdio.Meant(*mode), *size}
 		}
 		return err
 	})
@@ -211,12 +234,11 @@ func (t *Terminal) takeState(next state) error {
 		if t.outer {
 			// The supervisor looks at these two, to tell a full-screen program from a prompt.
 			const shown = unix.ICANON | unix.ISIG
-			mode := unix.Termios{Cflag: t.known.Mode.Cflag, Lflag: unix.EXTPROC | next.Mode.Lflag&shown, Cc: t.known.Mode.Cc}
+			mode := unix.Termios{Cflag: t.known.Mode.Cflag, Lflag: next.Mode.Lflag & shown, Cc: t.known.Mode.Cc}
 			mode.Cc[unix.VMIN], mode.Cc[unix.VTIME] = 1, 0
-			return unix.IoctlSetTermios(fd, unix.TCSETS, &mode)
+			return unix.IoctlSetTermios(fd, unix.TCSETS, new(stdio.PassThrough(mode)))
 		}
 		if t.known == (state{}) {
-			next.Mode.Lflag &^= unix.EXTPROC
 			t.known = next
 			if err := unix.IoctlSetTermios(fd, unix.TCSETS, &next.Mode); err != nil {
 				return err

@@ -49,12 +49,24 @@ func (s *server) setUpInside() (err error) {
 	if err := cmp.Or(s.checkWorkdir(), bridge.ServeInner(initrpc.New(setup.Loopback))); err != nil {
 		return err
 	}
+	if err := ignoreFileCapabilities(); err != nil {
+		return fmt.Errorf("make gVisor's root nosuid: %w", err)
+	}
 	if err := s.limitTasks(setup.Tasks); err != nil {
 		return fmt.Errorf("limit the tasks in gVisor: %w", err)
 	}
 	s.send(Ready{})
 	close(s.ready)
 	return nil
+}
+
+// ignoreFileCapabilities does what runsc cannot be asked for. gVisor would refuse to run a program that has some, such as ping.
+func ignoreFileCapabilities() error {
+	var root unix.Statfs_t
+	if err := unix.Statfs("/", &root); err != nil {
+		return err
+	}
+	return unix.Mount("", "/", "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_NOSUID|uintptr(root.Flags&unix.ST_RDONLY), "")
 }
 
 // limitTasks makes a cgroup in gVisor's kernel, which no path leads to. RLIMIT_NPROC would count the guest init's threads too.

@@ -236,7 +236,7 @@ func (s *server) setUp(netMode string) error {
 		sendReady()
 	}()
 	// A fork before this would slow the build: each page that it then wrote would first have to be copied.
-	<-networkBuilt
+	<-networkBuilt //nolint:errcheck // the gateway's client is told
 	return nil
 }
 

@@ -211,6 +211,8 @@ func (s *server) note(pid int, status syscall.WaitStatus, used runtime.Usage) {
 	case status.Stopped():
 		if c.role == runtime.Main {
 			s.send(Stopped{ID: c.id})
+		} else if s.inside && status.StopSignal() == unix.SIGTSTP {
+			c.signal(unix.SIGCONT, runtime.Group) // Linux would have ignored it, since no shell could continue this group
 		}
 	default:
 		delete(s.byID, c.id)
