@@ -91,7 +91,7 @@ func (c *Console) Refresh() {
 		return
 	}
 	if size, err := unix.IoctlGetWinsize(c.fd(), unix.TIOCGWINSZ); err == nil {
-		_ = control(c.master, func(fd int) error { return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, size) })
+		_ = Control(c.master, func(fd int) error { return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, size) })
 	}
 	mode, err := unix.IoctlGetTermios(c.fd(), unix.TCGETS)
 	if err != nil || !c.interactive() || !c.foreground() {
@@ -193,7 +193,7 @@ func (c *Console) noteSignalKeys(keys []byte, mode *unix.Termios) {
 }
 
 func (c *Console) commandTakesSignalKeys() (takes bool) {
-	_ = control(c.master, func(fd int) error {
+	_ = Control(c.master, func(fd int) error {
 		mode, err := unix.IoctlGetTermios(fd, unix.TCGETS)
 		takes = err == nil && mode.Lflag&unix.ISIG != 0
 		return err

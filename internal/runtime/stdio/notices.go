@@ -65,7 +65,7 @@ func (c *Console) commandDraws() bool {
 		return false
 	}
 	var mode *unix.Termios
-	if control(master, func(fd int) (err error) { mode, err = unix.IoctlGetTermios(fd, unix.TCGETS); return err }) != nil {
+	if Control(master, func(fd int) (err error) { mode, err = unix.IoctlGetTermios(fd, unix.TCGETS); return err }) != nil {
 		return false
 	}
 	// Coding agents and top redraw on the ordinary screen. A shell's prompt reads single keys

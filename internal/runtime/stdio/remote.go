@@ -36,7 +36,7 @@ func (r *Remote) open() (s *Streams, err error) {
 // CheckPipe refuses all but an end of a pipe that has no path. access is O_RDONLY or O_WRONLY. Through
 // any other descriptor, a command would get more than its bytes (promise 9: nothing inherited).
 func CheckPipe(file *os.File, access int) error {
-	return control(file, func(fd int) error {
+	return Control(file, func(fd int) error {
 		var system unix.Statfs_t
 		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
 		switch err = errors.Join(err, unix.Fstatfs(fd, &system)); {

@@ -51,7 +51,7 @@ func (s *screen) follow(output []byte) {
 		case s.phase == afterEscape:
 			s.escaped(b)
 		case s.phase == inControl:
-			s.control(b)
+			s.Control(b)
 		case b == bell:
 			s.phase = inText
 		}
@@ -77,7 +77,7 @@ func (s *screen) escaped(b byte) {
 	}
 }
 
-func (s *screen) control(b byte) {
+func (s *screen) Control(b byte) {
 	q := &s.sequence
 	switch {
 	case b == '?':

@@ -170,7 +170,7 @@ func (s *Streams) open(i int, caller *os.File, infos [3]fs.FileInfo) error {
 // Copy duplicates a descriptor, leaving its blocking mode alone.
 func Copy(file *os.File) (*os.File, error) {
 	var copied int
-	err := control(file, func(fd int) (err error) {
+	err := Control(file, func(fd int) (err error) {
 		copied, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
 		return err
 	})
@@ -281,7 +281,7 @@ func Discard(pipe *os.File, dropped func()) error {
 
 // Unread returns how many bytes wait in a pipe.
 func Unread(pipe *os.File) (count int) {
-	_ = control(pipe, func(fd int) error { count = unread(fd); return nil }) // a closed one has none
+	_ = Control(pipe, func(fd int) error { count = unread(fd); return nil }) // a closed one has none
 	return count
 }
 

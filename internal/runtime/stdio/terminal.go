@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -61,7 +62,7 @@ func (s *Streams) Resize(size Size) error {
 	if s.size == nil {
 		return errors.New("the command was not given a terminal of its own")
 	}
-	return control(s.master, func(fd int) error {
+	return Control(s.master, func(fd int) error {
 		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
 	})
 }
@@ -72,7 +73,7 @@ func (s *Streams) show(screen io.Writer) {
 	defer s.master.Close()
 	_, err := io.Copy(struct{ io.Writer }{screen}, struct{ io.Reader }{s.master})
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = control(s.master, func(fd int) error { return copyWaiting(screen, fd) })
+		err = Control(s.master, func(fd int) error { return copyWaiting(screen, fd) })
 	}
 	if !errors.Is(err, unix.EIO) {
 		s.cutShort("output", err)
@@ -106,8 +107,8 @@ func copyWaiting(screen io.Writer, master int) error {
 	return nil
 }
 
-// control calls use with file's descriptor, which stays open meanwhile and keeps its blocking mode.
-func control(file *os.File, use func(fd int) error) error {
+// Control calls use with file's descriptor, which stays open meanwhile and keeps its blocking mode.
+func Control(file syscall.Conn, use func(fd int) error) error {
 	raw, err := file.SyscallConn()
 	if err != nil {
 		return err

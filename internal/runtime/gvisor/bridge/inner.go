@@ -17,6 +17,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/egress/gateway"
 	"github.com/egressbox/egressbox/internal/initrpc"
+	"github.com/egressbox/egressbox/internal/runtime/stdio"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -134,7 +135,7 @@ func (in *Inner) open(port policy.LoopbackPort) (*source, error) {
 	}
 	conn, err := net.ListenUDP("udp"+family, net.UDPAddrFromAddrPort(local))
 	if err == nil {
-		err = control(conn, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, burstRoom) })
+		err = stdio.Control(conn, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, burstRoom) })
 	}
 	if err == nil && port.Addr.Is4() {
 		err = ipv4.NewPacketConn(conn).SetControlMessage(ipv4.FlagDst, true) // a range of addresses shares one socket

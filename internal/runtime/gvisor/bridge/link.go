@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/runtime/stdio"
 )
 
 // maxPayload keeps the buffers of maxConnections within init's memory.
@@ -89,7 +91,7 @@ func (l Link) carry(conn *net.TCPConn) {
 	go func() {
 		defer close(sent)
 		if c.copyFrom() != nil {
-			_ = control(l.file, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
+			_ = stdio.Control(l.file, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
 		}
 	}()
 	c.copyTo()

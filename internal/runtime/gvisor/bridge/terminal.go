@@ -55,7 +55,7 @@ type Terminal struct {
 func OuterTerminal(slave *os.File, link Link) (*Terminal, error) {
 	t := newTerminal(slave, link)
 	t.outer = true
-	return t, control(slave, func(fd int) error {
+	return t, stdio.Control(slave, func(fd int) error {
 		mode, err := unix.IoctlGetTermios(fd, unix.TCGETS)
 		if err != nil {
 			return err
@@ -125,7 +125,7 @@ func (t *Terminal) send() {
 			err = t.sendOne(packet)
 		}
 	}
-	_ = control(t.link.file, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
+	_ = stdio.Control(t.link.file, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
 }
 
 func (t *Terminal) sendOne(packet []byte) error {
@@ -169,7 +169,7 @@ func (t *Terminal) typeKeys(keys []byte) error {
 	}
 	for err == nil && len(keys) > 0 {
 		if isSignal(keys[0]) {
-			err = control(t.file, func(fd int) error { return unix.IoctlSetInt(fd, unix.TCFLSH, unix.TCOFLUSH) })
+			err = stdio.Control(t.file, func(fd int) error { return unix.IoctlSetInt(fd, unix.TCFLSH, unix.TCOFLUSH) })
 		}
 		size := len(keys)
 		if next := slices.IndexFunc(keys[1:], isSignal); next >= 0 {
@@ -213,7 +213,7 @@ func (t *Terminal) sendState() error {
 }
 
 func (t *Terminal) readState() (now state, err error) {
-	err = control(t.file, func(fd int) error {
+	err = stdio.Control(t.file, func(fd int) error {
 		mode, err := unix.IoctlGetTermios(fd, unix.TCGETS)
 		if err != nil {
 			return err
@@ -230,7 +230,7 @@ func (t *Terminal) readState() (now state, err error) {
 func (t *Terminal) takeState(next state) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return control(t.file, func(fd int) error {
+	return stdio.Control(t.file, func(fd int) error {
 		if t.outer {
 			// The supervisor looks at these two, to tell a full-screen program from a prompt.
 			const shown = unix.ICANON | unix.ISIG
