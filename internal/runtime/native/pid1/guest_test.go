@@ -37,13 +37,16 @@ func hear(t *testing.T, messages ...any) (passed []any, err error) {
 			_ = guestInit.Send(message)
 		}
 	}()
-	err = g.receive()
-	s.reporting.Wait()
-	_ = control.Close()
+	result := make(chan error, 1)
+	go func() {
+		result <- g.receive()
+		s.reporting.Wait()
+		_ = control.Close()
+	}()
 	for {
 		message, ended := supervisor.Receive()
 		if ended != nil {
-			return passed, err
+			return passed, <-result
 		}
 		passed = append(passed, message)
 	}
