@@ -29,7 +29,7 @@ func spec(cfg *policy.Config, planned plan.Plan, guestArgs []string) (*specs.Spe
 		Version: specs.Version, Hostname: layout.Hostname,
 		Root: &specs.Root{Path: RootDir, Readonly: !planned.Root.Writable()},
 		Process: &specs.Process{
-			Args: guestArgs, Cwd: "/", Env: []string{"GOMAXPROCS=2", "GODEBUG=asyncpreemptoff=1"},
+			Args: guestArgs, Cwd: "/", Env: []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1"},
 			Capabilities: &specs.LinuxCapabilities{Bounding: guestCapabilities, Effective: guestCapabilities, Permitted: guestCapabilities},
 			Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: files.Max, Hard: files.Max}},
 		},
