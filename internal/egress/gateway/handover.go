@@ -8,6 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// ownStackMTU goes on the default routes: with segments of relayMTU, gVisor downloads several times
+// slower. The link keeps its own, so that a large datagram still arrives whole.
+const ownStackMTU = 9000
+
 // ReadyForOwnStack prepares eth0 for a runtime that takes over its addresses, and sends its packets itself.
 // It works in the calling thread's namespace, which must be the sandbox's, once Serve has built the network.
 func ReadyForOwnStack() error {
@@ -28,6 +32,11 @@ func ReadyForOwnStack() error {
 			err := netlink.NeighSet(&netlink.Neigh{
 				LinkIndex: link.Attrs().Index, IP: gateway.AsSlice(), HardwareAddr: link.Attrs().HardwareAddr, State: netlink.NUD_PERMANENT,
 			})
+			if err == nil {
+				err = netlink.RouteReplace(&netlink.Route{
+					LinkIndex: link.Attrs().Index, Gw: gateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK), MTU: ownStackMTU,
+				})
+			}
 			if err == nil && gateway.Is6() {
 				err = dropLocalRoute(link, addr)
 			}
