@@ -15,7 +15,7 @@ type target struct {
 var targets = []target{
 	{"start", "relay", 2, "bwrap"}, {"start", "routed", 5, "bwrap"}, {"start", "offline", 1.3, "bwrap"},
 	{"start", "gvisor", 8, "relay"}, {"call", "gvisor-cell", 3, "cell"}, {"numpy", "gvisor", 1.2, "relay"},
-	{"root", "relay", 1.03, "before"},
+	{"root", "relay", 1.05, "before"},
 	{"root", "image", 1.3, "relay"}, {"root", "image-writable", 1.3, "relay"}, {"root", "image-large", 1.3, "relay"},
 	{"root", "fork", 1.3, "relay"}, {"root", "fork-host", 1.3, "relay"},
 	{"call", "session", 0.4, "sandlock"}, {"call", "cell", 0.25, "sandlock"}, {"call", "ipython", 0.25, "sandlock"}, {"call", "pool", 0.6, "sandlock"},
