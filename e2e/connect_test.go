@@ -59,7 +59,11 @@ func TestConnectGivesTheFarSidesAnswer(t *testing.T) {
 	}
 	box.Each(t, func(_ *testing.T, b *box.Box) {
 		b.RunCmd(b.Command("python3", append([]string{"-c", probePorts}, targets...)...)).Prints(want)
-		b.Py(flags, probePorts, targets...).Prints(want).Silent()
+		inside := want
+		if box.UnderGVisor() {
+			inside = strings.Replace(want, "::77/7001 EHOSTUNREACH", "::77/7001 ENETUNREACH", 1)
+		}
+		b.Py(flags, probePorts, targets...).Prints(inside).Silent()
 	})
 }
 

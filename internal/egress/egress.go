@@ -112,7 +112,7 @@ func New(cfg *policy.Config, opts Options) (_ *Network, err error) {
 
 // newRelay makes the relay, and the DNS proxy that goes with it.
 func (n *Network) newRelay(cfg *policy.Config, dns dnsproxy.Options) (err error) {
-	opts := relay.Options{Judge: n.judge, Recorder: n.opts.Recorder, MaxUpload: int64(cfg.MaxUpload)}
+	opts := relay.Options{Judge: n.judge, Recorder: n.opts.Recorder, MaxUpload: int64(cfg.MaxUpload), GVisor: cfg.Runtime == policy.RuntimeGVisor}
 	opts.SkipHold = func(busy []netip.AddrPort) {
 		_ = n.gateway.SkipHold(busy) // it fails once the gateway is gone; and the list decides nothing about what may pass
 	}

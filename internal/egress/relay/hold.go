@@ -182,6 +182,8 @@ func (h *hold) fail(err error) {
 	switch {
 	case before == over || expired(err):
 		// Silence is passed on as silence. If the client still waits, its next SYN tries again.
+	case err == unix.EHOSTUNREACH && syn.To.Addr().Is6() && h.flow.relay.opts.GVisor: //nolint:errorlint // as below
+		h.send(packet.Unreachable(syn.Packet(), unix.ENETUNREACH))
 	case err == unix.EHOSTUNREACH || err == unix.ENETUNREACH: //nolint:errorlint // wrapped, it is about the proxy
 		h.send(packet.Unreachable(syn.Packet(), err.(unix.Errno))) //nolint:errorlint // just compared
 	default:

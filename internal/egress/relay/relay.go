@@ -48,6 +48,8 @@ type Options struct {
 	Owner     Owner       // nil: nobody is asked
 	// SkipHold, if set, replaces the destinations whose SYNs the firewall lets through without a call to Hold.
 	SkipHold func([]netip.AddrPort)
+	// GVisor is set if the client's stack is gVisor's, which ignores IPv6's word for an unreachable host.
+	GVisor bool
 }
 
 // A Relay serves the flows of one run.
