@@ -19,6 +19,10 @@ def session() -> Iterator[Session]:
         yield session
 
 
+# In short steps: Python sleeps through a signal that comes just before the system call.
+UP_AND_ASLEEP = "import time; x = 1; print('up')\nfor _ in range(9000): time.sleep(0.1)"
+
+
 def test_value_is_the_last_expression(session: Session) -> None:
     cells = [session.run_code(code) for code in ("x = 6", "print(x); 'a' * 2", "x * 7; # a", "None", "", "_")]
     assert [cell.value for cell in cells] == [None, "'aa'", None, None, None, "'aa'"]
@@ -120,8 +124,7 @@ def test_death_is_reported(session: Session, code: str, status: int) -> None:
 def test_interrupt_from_another_client(session: Session) -> None:
     session.interrupt()  # with no cell it does nothing, now or later
     other = Session.attach(session.id)
-    code = "import time; x = 1; print('up'); time.sleep(900)"
-    cell = session.run_code(code, on_stdout=lambda _: other.interrupt())
+    cell = session.run_code(UP_AND_ASLEEP, on_stdout=lambda _: other.interrupt())
     assert (cell.error.name, cell.timed_out) == ("KeyboardInterrupt", False)
     other.interrupt()
     assert other.run_code("time.sleep(0.1); x").value == "1"
@@ -132,7 +135,7 @@ def test_interrupt_from_another_client(session: Session) -> None:
 
 def test_an_exception_in_the_caller_interrupts_the_cell(session: Session) -> None:
     with pytest.raises(ZeroDivisionError):
-        session.run_code("import time; x = 1; print('up'); time.sleep(900)", on_stdout=lambda _: 1 / 0)
+        session.run_code(UP_AND_ASLEEP, on_stdout=lambda _: 1 / 0)
     assert session.run_code("x").value == "1"
 
 
