@@ -80,14 +80,21 @@ func Main() {
 		ready: make(chan struct{}), empty: make(chan struct{}),
 	}
 	s.changed = sync.NewCond(&s.mu)
+	// An initialiser is bound to the main thread, which another thread would have to wake for each message.
+	go s.run(args[1])
+	select {}
+}
+
+// run never returns.
+func (s *server) run(mode string) {
 	var err error
-	if args[1] == guestMode {
+	if mode == guestMode {
 		s.control = initrpc.New(os.Stdin)
 		err = s.setUpInside()
 	} else {
 		_, _ = unix.Write(unix.Stderr, []byte(Greeting))
 		s.control = initrpc.New(os.NewFile(controlFD, "control"))
-		err = s.setUp(args[1])
+		err = s.setUp(mode)
 	}
 	if err != nil {
 		s.fail(err)
