@@ -2,6 +2,8 @@ package audit
 
 import (
 	"strings"
+
+	"github.com/egressbox/egressbox/internal/shelltext"
 )
 
 // explain says what was blocked, why, and how to allow it: without a restart, if the run has a control name.
@@ -24,10 +26,7 @@ func explain(dest string, e *Event, control string) string {
 
 // allowCommand returns a command line that is safe to paste into a shell.
 func allowCommand(control, rule string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyz0123456789._-:/"
-	if strings.Trim(rule, plain) != "" {
-		rule = "'" + strings.ReplaceAll(rule, "'", `'\''`) + "'"
-	}
+	rule = shelltext.Quote(rule)
 	if strings.HasPrefix(rule, "-") {
 		rule = "-- " + rule
 	}

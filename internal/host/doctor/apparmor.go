@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/egressbox/egressbox/internal/host/apparmor"
+	"github.com/egressbox/egressbox/internal/shelltext"
 )
 
 // AppArmor is how AppArmor treats this process. Package apparmor describes the restriction.
@@ -92,15 +93,7 @@ func (h host) exemption() string {
 	}
 	// A program that imports package sandbox is its own init, and has no subcommands of ours.
 	if build, ok := debug.ReadBuildInfo(); ok && !strings.HasSuffix(build.Path, "/cmd/egressbox") {
-		return "to exempt this program, run: egressbox doctor --fix " + shellWord(profile.Program)
+		return "to exempt this program, run: egressbox doctor --fix " + shelltext.Quote(profile.Program)
 	}
-	return "to exempt this binary, run: " + shellWord(profile.Program) + " doctor --fix"
-}
-
-// shellWord quotes text for a shell, if it needs that.
-func shellWord(text string) string {
-	if !strings.ContainsAny(text, " !\"#$&'()*;<>?[\\]^`{|}~") {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	return "to exempt this binary, run: " + shelltext.Quote(profile.Program) + " doctor --fix"
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/egressbox/egressbox/internal/host/kernel"
 )
 
 // A Probe tries one real operation.
@@ -37,16 +39,8 @@ func HostProbes() []Probe {
 	return append(probes, h.appArmorProbes()...)
 }
 
-func landlockVersion() (int, error) {
-	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	if errno != 0 {
-		return 0, errno
-	}
-	return int(version), nil
-}
-
 func tryLandlock() (string, error) {
-	version, err := landlockVersion()
+	version, err := kernel.LandlockVersion()
 	if err != nil {
 		return "", err
 	}
@@ -55,9 +49,8 @@ func tryLandlock() (string, error) {
 
 // liveViews reports which kind of mount shows a read-only directory.
 func liveViews() (string, error) {
-	// The first Landlock that guards sockets, which a bind mount would otherwise pass.
-	const needed = 9
-	if version, err := landlockVersion(); err != nil || version < needed {
+	const needed = kernel.LandlockWithSockets // a bind mount would otherwise pass them
+	if version, err := kernel.LandlockVersion(); err != nil || version < needed {
 		return "", fmt.Errorf("overlays, for want of Landlock version %d", needed)
 	}
 	return "live bind mounts; --live is needed in a writable grant, or for a large one in /tmp", nil

@@ -14,6 +14,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
+	"github.com/egressbox/egressbox/internal/host/kernel"
 )
 
 const (
@@ -23,15 +24,11 @@ const (
 		unix.LANDLOCK_ACCESS_FS_TRUNCATE | unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 )
 
-const (
-	// firstUsable is the first version that allows a rename between directories.
-	firstUsable = 2
-	// socketsVersion is the first that can refuse a connection to a socket file.
-	socketsVersion = 9
-)
+// firstUsable is the first version that allows a rename between directories.
+const firstUsable = 2
 
 // handled returns what a kernel with this Landlock version can restrict.
-func handled(version uintptr) (attr unix.LandlockRulesetAttr) {
+func handled(version int) (attr unix.LandlockRulesetAttr) {
 	attr.Handled_access_fs = unix.LANDLOCK_ACCESS_FS_REFER<<1 - 1 // every right up to and including REFER
 	if version >= 3 {
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_TRUNCATE
@@ -39,28 +36,26 @@ func handled(version uintptr) (attr unix.LandlockRulesetAttr) {
 	if version >= 6 {
 		attr.Scoped = unix.LANDLOCK_SCOPE_SIGNAL | unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
 	}
-	if version >= socketsVersion {
+	if version >= kernel.LandlockWithSockets {
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 	}
 	return attr
 }
 
 // kernelVersion returns 0 if the kernel has no Landlock.
-func kernelVersion() (uintptr, error) {
-	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	switch errno {
-	case 0:
+func kernelVersion() (int, error) {
+	version, err := kernel.LandlockVersion()
+	// EPERM is from a container's filter.
+	if err == nil || errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EPERM) {
 		return version, nil
-	case unix.ENOSYS, unix.EOPNOTSUPP, unix.EPERM: // the last from a container's filter
-		return 0, nil
 	}
-	return 0, fmt.Errorf("ask for Landlock's version: %w", errno)
+	return 0, fmt.Errorf("ask for Landlock's version: %w", err)
 }
 
 // GuardsSockets reports whether Landlock can keep a command from connecting to the host's sockets.
 func GuardsSockets() (bool, error) {
 	version, err := kernelVersion()
-	return version >= socketsVersion, err
+	return version >= kernel.LandlockWithSockets, err
 }
 
 // Usable reports whether RestrictThread has an effect on this kernel.
@@ -78,7 +73,7 @@ func New(planned plan.Plan) (*Ruleset, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case planned.SocketsGuarded && version < socketsVersion:
+	case planned.SocketsGuarded && version < kernel.LandlockWithSockets:
 		return nil, errors.New("the root was planned for a Landlock that guards sockets, and init cannot use it")
 	case version < firstUsable, planned.Nested && handled(version).Scoped == 0:
 		return nil, nil
