@@ -10,7 +10,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/activation"
 
-	"github.com/egressbox/egressbox/internal/cli/control"
+	"github.com/egressbox/egressbox/internal/cli/sdnotify"
 )
 
 const (
@@ -34,7 +34,7 @@ func activatedListener() (net.Listener, error) {
 
 // serveClients serves each connection as a worker of its own, until ctx ends.
 func serveClients(ctx context.Context, listener net.Listener, p protocol) {
-	manager := control.TakeManager()
+	manager := sdnotify.TakeManager()
 	manager.Ready()
 	context.AfterFunc(ctx, func() {
 		manager.Stopping()

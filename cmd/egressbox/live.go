@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/egressbox/egressbox/internal/cli/control"
+	"github.com/egressbox/egressbox/internal/cli/sdnotify"
 	"github.com/egressbox/egressbox/internal/cli/steer"
 	"github.com/egressbox/egressbox/internal/exitcode"
 	"github.com/egressbox/egressbox/policy"
@@ -20,7 +21,7 @@ import (
 // A liveRun stands for a run or a session towards the control socket and systemd.
 type liveRun struct {
 	load    func() (*policy.Config, error) // nil if the policy cannot be read again
-	manager control.Manager
+	manager sdnotify.Manager
 	server  *control.Server // nil without --name
 	swept   sync.WaitGroup
 
@@ -41,7 +42,7 @@ type stopFunc func(grace time.Duration) (control.Reply, error)
 
 // openLiveRun claims cfg's name, if it has one.
 func openLiveRun(cfg *policy.Config, load func() (*policy.Config, error)) (*liveRun, error) {
-	r := &liveRun{load: load, manager: control.TakeManager(), command: cfg.Command, image: cfg.Image, snapshot: cfg.From}
+	r := &liveRun{load: load, manager: sdnotify.TakeManager(), command: cfg.Command, image: cfg.Image, snapshot: cfg.From}
 	if cfg.Name == "" {
 		r.swept.Go(control.Sweep)
 		return r, nil

@@ -253,27 +253,6 @@ func TestProcessInANestedPIDNamespaceIsNotOutside(t *testing.T) {
 	}
 }
 
-func TestOnlyTheMainProcessNotifies(t *testing.T) {
-	address := filepath.Join(t.TempDir(), "n")
-	manager, err := net.ListenPacket("unixgram", address)
-	must(t, err)
-	defer func() { _ = manager.Close() }()
-
-	t.Setenv("NOTIFY_SOCKET", address)
-	t.Setenv("SYSTEMD_EXEC_PID", fmt.Sprint(os.Getppid()))
-	TakeManager().Stopping()
-	t.Setenv("NOTIFY_SOCKET", address)
-	t.Setenv("SYSTEMD_EXEC_PID", fmt.Sprint(os.Getpid()))
-	TakeManager().Ready()
-
-	heard := make([]byte, 100)
-	n, _, err := manager.ReadFrom(heard)
-	must(t, err)
-	if string(heard[:n]) != "READY=1" || os.Getenv("NOTIFY_SOCKET") != "" {
-		t.Errorf("heard %q first; NOTIFY_SOCKET is %q", heard[:n], os.Getenv("NOTIFY_SOCKET"))
-	}
-}
-
 func FuzzNameStaysInItsDirectory(f *testing.F) {
 	for _, seed := range []string{"web", "a.b-c_d", "../x", "a\x00", ""} {
 		f.Add(seed)

@@ -1,4 +1,5 @@
-package control
+// Package sdnotify tells a service manager such as systemd how a run is doing.
+package sdnotify
 
 import (
 	"os"
