@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from egressbox import Session
 from images import debian_image
 from lab import SYSTEM_PYTHON, USER, far_side, write_wheel
 
@@ -48,6 +49,12 @@ def store(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
 def debian(tmp_path_factory: pytest.TempPathFactory) -> str:
     """A value for ``image``; see debian_image."""
     return debian_image(tmp_path_factory.mktemp("debian"))
+
+
+@pytest.fixture
+def session() -> Iterator[Session]:
+    with Session() as session:
+        yield session
 
 
 @pytest.fixture

@@ -28,12 +28,6 @@ HOG = [sys.executable, "-c", "import time; held = [b'x' * (10 << 20) for _ in ra
 BACKGROUND = f"({STUBBORN}) >/dev/null 2>&1 &"
 
 
-@pytest.fixture
-def session() -> Iterator[Session]:
-    with Session() as session:
-        yield session
-
-
 @pytest.fixture(params=["session", "sandbox", "pool"])
 def runner(request: pytest.FixtureRequest) -> Iterator[Any]:
     sandbox = Sandbox(env={"A": "0", "B": "0"})

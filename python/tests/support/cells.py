@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,12 +10,6 @@ import pytest
 
 from egressbox import Cell, Session
 from lab import STUBBORN, eventually, fetch, stubborn_runs
-
-
-@pytest.fixture
-def session() -> Iterator[Session]:
-    with Session() as session:
-        yield session
 
 
 UP_AND_ASLEEP = "import time; x = 1; print('up'); time.sleep(900)"
