@@ -168,6 +168,20 @@ func TestRunsRootLeavesGrantsAndHiddenFilesAlone(t *testing.T) {
 	h.sh(intercepted+" --hide /etc/ssl", keys).Prints("0\n")
 }
 
+func TestHiddenRootsAreLeftOutOfTheBundle(t *testing.T) {
+	b := box.New(t)
+	b.Need("curl")
+	b.Outside("mkdir -p private/certs; cp " + lab.CAFile() + " private/certs/roots.pem")
+	roots := b.Path("private/certs/roots.pem")
+	b = b.With("SSL_CERT_FILE="+roots, "REQUESTS_CA_BUNDLE="+roots)
+	const script = "grep -c BEGIN $SSL_CERT_FILE; " + box.Curl + "https://site.test/ping"
+	for flags, certificates := range map[string]string{
+		"": "2", "--hide private": "1", "--hide **/*.pem": "1", "--hide private --ro private/certs": "2",
+	} {
+		b.Sh(intercepted+" "+flags, script).Prints(certificates + "\npong\n")
+	}
+}
+
 // newNixOS returns a host with no program outside the store, and one in each kind of profile.
 func newNixOS(t *testing.T, b *box.Box) otherHost {
 	h := newOtherHost(t, b, "/nix/store/a-programs", nixOSEtc+`/usr/bin/env->/nix/store/a-programs/bin/env

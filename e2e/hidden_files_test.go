@@ -56,6 +56,8 @@ func TestHideByPattern(t *testing.T) {
 		b.Sh("--config "+b.Write("[a]/p.toml", `hide = ["*.pem", "../a/**"]`), readable).Prints("./top.pem\n")
 		b.Sh("--config "+b.Write("[a]/q.toml", `hide = ["absent"]`), "echo ran").Misuse("no such file")
 		b.Sh("--hide a/[b", "echo ran").Misuse("close each [")
+		b.Sh("", "head -c1 /dev/urandom | wc -c").Prints("1\n")
+		b.Refused("--hide /dev/*random", "head -c1 /dev/urandom")
 	})
 }
 

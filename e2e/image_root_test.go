@@ -184,6 +184,9 @@ func TestHidePatternCoversADirectoryImage(t *testing.T) {
 	// The command could open a closed directory again, so what cannot be searched is hidden.
 	b.Outside("chmod 0 root/keys")
 	b.Sh("--image dir:root --overlay / --hide **/*.pem", "busybox chmod 755 /keys; "+read).Prints("42\n").Says("root/keys cannot be searched")
+	b.Outside("chmod 700 root/keys; chmod 100 root")
+	defer b.Outside("chmod 700 root")
+	b.Sh("--image dir:root --hide **/*.pem", read).Misuse("cannot be hidden whole")
 }
 
 func TestDirectoryAsAnImage(t *testing.T) {

@@ -4,16 +4,13 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/egressbox/egressbox/internal/host/certvars"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 var (
-	certificateVariables = []string{
-		"SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",
-		"GIT_SSL_CAINFO", "PIP_CERT", "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-		"CARGO_HTTP_CAINFO", "DENO_CERT", "HTTPLIB2_CA_CERTS",
-	}
 	// The locale's are named one by one: ssh forwards LC_*, so people hide other things there.
 	inherited = []string{
 		"PATH", "TERM", "TZ", "LANG", "LANGUAGE", "LC_ALL", "LC_ADDRESS", "LC_COLLATE", "LC_CTYPE", "LC_IDENTIFICATION",
@@ -28,7 +25,7 @@ type variables map[string]string
 // environment returns the inherited variables with --env applied.
 func environment(home string, flags []string) variables {
 	env := variables{"PATH": defaultPath, "HOME": home}
-	env.set(slices.Concat(inherited, certificateVariables, flags))
+	env.set(slices.Concat(inherited, certvars.All(), flags))
 	return env
 }
 

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/egressbox/egressbox/internal/base/plan"
+	"github.com/egressbox/egressbox/internal/host/certvars"
 	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 	"github.com/egressbox/egressbox/policy"
@@ -28,7 +29,7 @@ func (s scene) plan(t *testing.T) (Layout, error) {
 	t.Helper()
 	top, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
-	for _, name := range slices.Concat(inherited, certificateVariables) {
+	for _, name := range slices.Concat(inherited, certvars.All()) {
 		t.Setenv(name, "")
 		must(t, os.Unsetenv(name))
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/sys/unix"
 
-	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
@@ -67,7 +66,7 @@ func (p *planner) hidePattern(pattern grants.Pattern, budget int) (cost int) {
 	}
 	s := &search{planner: p, parts: pattern.Parts, budget: budget}
 	for _, entry := range p.entries {
-		if entry.Kind.FromHost() && entry.Kind != plan.Device {
+		if entry.Kind.FromHost() {
 			s.shown = append(s.shown, entry.Source)
 		}
 	}

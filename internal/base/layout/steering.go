@@ -3,6 +3,8 @@ package layout
 import (
 	"slices"
 	"strings"
+
+	"github.com/egressbox/egressbox/internal/host/certvars"
 )
 
 // Steers reports whether the command's value of this variable may decide which of the host's files
@@ -11,5 +13,5 @@ func Steers(name string) bool {
 	if slices.Contains([]string{"TERM", "TZ", "LANG", "LANGUAGE"}, name) || strings.HasPrefix(name, "LC_") {
 		return false
 	}
-	return name == "HOME" || slices.Contains(inherited, name) || slices.Contains(certificateVariables, name)
+	return name == "HOME" || slices.Contains(inherited, name) || slices.Contains(certvars.All(), name)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/base/plan"
 	"github.com/egressbox/egressbox/internal/base/toolchain"
+	"github.com/egressbox/egressbox/internal/host/certvars"
 	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
@@ -176,7 +177,7 @@ func (p *planner) shownInPlace(path string) bool {
 // addCertificates shows what the CA variables point at.
 func (p *planner) addCertificates(env variables) {
 	var seen []string
-	for _, variable := range certificateVariables {
+	for _, variable := range certvars.All() {
 		for _, name := range filepath.SplitList(env[variable]) {
 			if !filepath.IsAbs(name) || slices.Contains(seen, name) {
 				continue

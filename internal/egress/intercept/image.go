@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/egressbox/egressbox/internal/host/certvars"
 )
 
 // An Image is a root other than the host's.
@@ -31,7 +33,7 @@ func (i *Interceptor) InsideImage(image Image) (files map[string][]byte, env []s
 		}
 	}
 	seen := map[string]bool{}
-	for _, variable := range slices.Concat(bundleVariables[:], []string{nodeVariable}) {
+	for _, variable := range append(certvars.Bundles(), certvars.Node) {
 		if path := image.Getenv(variable); filepath.IsAbs(path) && !seen[path] {
 			seen[path] = true
 			_, content := image.ReadFile(path)

@@ -30,6 +30,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/egress/judge"
+	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/policy"
 )
 
@@ -74,12 +75,14 @@ func New(cfg *policy.Config, known map[string]string, j *judge.Judge, recorder *
 	if i.ca, err = newAuthority(hosts); err != nil {
 		return nil, fmt.Errorf("make the run's certificate authority: %w", err)
 	}
-	if i.trust, err = loadTrust(); err != nil {
+	granted, err := grants.Preview(cfg)
+	if err != nil {
 		return nil, err
 	}
-	if i.java, err = loadJavaTrust(cfg, i.trust, i.ca.cert.Raw); err != nil {
+	if i.trust, err = loadTrust(granted); err != nil {
 		return nil, err
 	}
+	i.java = loadJavaTrust(cfg, granted, i.trust, i.ca.cert.Raw)
 	return i, nil
 }
 

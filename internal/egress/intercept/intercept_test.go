@@ -12,6 +12,7 @@ import (
 	"github.com/egressbox/egressbox/firewall"
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/egress/judge"
+	"github.com/egressbox/egressbox/internal/host/grants"
 	"github.com/egressbox/egressbox/internal/testing/lab"
 	"github.com/egressbox/egressbox/policy"
 )
@@ -109,7 +110,7 @@ func TestAVariableMayNameADirectoryOfRoots(t *testing.T) {
 			write(dir+"/0123abcd.0", root)
 			write(dir+"/server.pem", other)
 			t.Setenv(variable, dir)
-			trust, err := loadTrust()
+			trust, err := loadTrust(&grants.Set{})
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -125,7 +126,7 @@ func TestAnEmptyEntryOfCertDirIsNotTheWorkingDirectory(t *testing.T) {
 	planted := string(must(newAuthority(nil)).pem)
 	write("0123abcd.0", planted)
 	t.Setenv("SSL_CERT_DIR", ":/absent")
-	if strings.Contains(string(must(loadTrust()).system), planted) {
+	if strings.Contains(string(must(loadTrust(&grants.Set{})).system), planted) {
 		t.Error("a root from the working directory is trusted")
 	}
 }

@@ -44,11 +44,7 @@ type javaFinder struct {
 }
 
 // loadJavaTrust returns nothing if there is no Java.
-func loadJavaTrust(cfg *policy.Config, t *trust, ca []byte) (javaTrust, error) {
-	granted, err := grants.Preview(cfg)
-	if err != nil {
-		return javaTrust{}, err
-	}
+func loadJavaTrust(cfg *policy.Config, granted *grants.Set, t *trust, ca []byte) javaTrust {
 	f := javaFinder{granted: granted, tmpfs: cfg.Tmpfs, stores: map[string][][]byte{}}
 	f.search(cfg)
 
@@ -62,7 +58,7 @@ func loadJavaTrust(cfg *policy.Config, t *trust, ca []byte) (javaTrust, error) {
 		// Of two options the later wins, so the operator's own store does.
 		java.env = []string{strings.TrimSpace(javaVariable + "=" + javaOption + " " + variableInside(cfg.Env, javaVariable, ""))}
 	}
-	return java, nil
+	return java
 }
 
 func (f *javaFinder) search(cfg *policy.Config) {

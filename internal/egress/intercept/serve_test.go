@@ -23,6 +23,7 @@ import (
 
 	"github.com/egressbox/egressbox/internal/audit"
 	"github.com/egressbox/egressbox/internal/egress/relay"
+	"github.com/egressbox/egressbox/internal/host/certvars"
 	"github.com/egressbox/egressbox/internal/testing/lab"
 	"github.com/egressbox/egressbox/policy"
 )
@@ -207,7 +208,7 @@ func TestEchoedSecretIsMasked(t *testing.T) {
 
 func TestSecretIsNotSentToAnUnverifiedServer(t *testing.T) {
 	t.Setenv("SSL_CERT_FILE", write(t.TempDir()+"/other.pem", string(must(newAuthority([]policy.Host{{Name: site}})).pem)))
-	for _, variable := range slices.Concat(bundleVariables[1:], []string{nodeVariable, "SSL_CERT_DIR"}) {
+	for _, variable := range certvars.All()[1:] {
 		t.Setenv(variable, "")
 	}
 	r := newRig(t, true, site)

@@ -11,6 +11,10 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+
+	"github.com/egressbox/egressbox/internal/host/certvars"
+	"github.com/egressbox/egressbox/internal/host/grants"
+	"github.com/egressbox/egressbox/internal/host/hostfs"
 )
 
 const (
@@ -18,34 +22,19 @@ const (
 
 	bundleInside = "/etc/egressbox/ca-bundle.pem" // the host's roots and the run's authority
 	extraInside  = "/etc/egressbox/ca-extra.pem"  // without the system's roots, for Node
-	nodeVariable = "NODE_EXTRA_CA_CERTS"
 )
-
-// bundleVariables each name the roots of some client, in place of its own.
-var bundleVariables = [...]string{
-	"SSL_CERT_FILE", // OpenSSL, Python's ssl, httpx, Go, Ruby
-	"CURL_CA_BUNDLE",
-	"REQUESTS_CA_BUNDLE",
-	"GIT_SSL_CAINFO",
-	"PIP_CERT",
-	"AWS_CA_BUNDLE",
-	"CARGO_HTTP_CAINFO",
-	"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-	"DENO_CERT",
-	"HTTPLIB2_CA_CERTS",
-	"NIX_SSL_CERT_FILE",
-}
 
 // trust is the set of roots that the caller trusts, as PEM. The far side is
 // verified against it, and inside it is trusted beside the run's authority.
 type trust struct {
 	system  []byte   // the system's bundle, or SSL_CERT_FILE in its place
 	extra   []byte   // what the caller's other variables add
+	hidden  []byte   // those of either kind that --hide covers, which are not shown inside
 	bundles []string // where the system keeps its bundles; the first is read
 	roots   func() *x509.CertPool
 }
 
-func loadTrust() (*trust, error) {
+func loadTrust(granted *grants.Set) (*trust, error) {
 	t := &trust{bundles: existingOnHost(systemBundles[:])}
 	var err error
 	seen := map[string]bool{"": true}
@@ -54,30 +43,29 @@ func loadTrust() (*trust, error) {
 			return
 		}
 		seen[path] = true
-		if *to, err = appendRoots(*to, path); err != nil {
+		if err = t.addRoots(to, path, granted); err != nil {
 			err = fmt.Errorf("read the trusted certificates: %w; make the file readable, or change %s", err, variable)
 		}
 	}
-	add(&t.system, bundleVariables[0], cmp.Or(os.Getenv(bundleVariables[0]), cmp.Or(t.bundles...)))
-	for _, dir := range filepath.SplitList(os.Getenv("SSL_CERT_DIR")) {
-		add(&t.system, "SSL_CERT_DIR", dir)
+	add(&t.system, certvars.File, cmp.Or(os.Getenv(certvars.File), cmp.Or(t.bundles...)))
+	for _, dir := range filepath.SplitList(os.Getenv(certvars.Dirs)) {
+		add(&t.system, certvars.Dirs, dir)
 	}
-	for _, variable := range slices.Concat(bundleVariables[1:], []string{nodeVariable}) {
+	for _, variable := range append(certvars.Bundles(), certvars.Node) {
 		add(&t.extra, variable, os.Getenv(variable))
 	}
 	// Parsing takes tens of milliseconds, so it waits for the first connection.
 	t.roots = sync.OnceValue(func() *x509.CertPool {
 		pool := x509.NewCertPool()
-		pool.AppendCertsFromPEM(t.system)
-		pool.AppendCertsFromPEM(t.extra)
+		pool.AppendCertsFromPEM(slices.Concat(t.system, t.extra, t.hidden))
 		return pool
 	})
 	return t, err
 }
 
-// appendRoots adds the certificates of a file, or of a directory as OpenSSL reads one:
+// addRoots adds the certificates of a file, or of a directory as OpenSSL reads one:
 // those named by the hash of their subject. A path that does not exist adds none.
-func appendRoots(to []byte, path string) ([]byte, error) {
+func (t *trust) addRoots(to *[]byte, path string, granted *grants.Set) error {
 	files := []string{path}
 	if entries, err := os.ReadDir(path); err == nil {
 		files = nil
@@ -90,11 +78,15 @@ func appendRoots(to []byte, path string) ([]byte, error) {
 	for _, file := range files {
 		text, err := os.ReadFile(file)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
+			return err
 		}
-		to = appendCertificates(to, text)
+		if resolved, err := hostfs.Resolve(file); err == nil && granted.Hides(resolved.Real) {
+			t.hidden = appendCertificates(t.hidden, text)
+		} else {
+			*to = appendCertificates(*to, text)
+		}
 	}
-	return to, nil
+	return nil
 }
 
 // appendCertificates copies the certificates alone: the file may hold a key too.
@@ -113,9 +105,9 @@ func appendCertificates(to, text []byte) []byte {
 }
 
 func (t *trust) inside(ca []byte) (files map[string][]byte, env []string) {
-	for _, variable := range bundleVariables {
+	for _, variable := range certvars.Bundles() {
 		env = append(env, variable+"="+bundleInside)
 	}
 	files = map[string][]byte{bundleInside: slices.Concat(ca, t.system, t.extra), extraInside: slices.Concat(ca, t.extra)}
-	return files, append(env, nodeVariable+"="+extraInside)
+	return files, append(env, certvars.Node+"="+extraInside)
 }
