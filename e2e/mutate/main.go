@@ -31,6 +31,9 @@ type mutation struct {
 // An edit replaces text that occurs exactly once in a file.
 type edit struct{ file, old, replacement string }
 
+// errSkipped is for a protection that this kernel does not have.
+var errSkipped = errors.New("the test is skipped on this machine")
+
 func main() {
 	if err := run(strings.Join(os.Args[1:], "|")); err != nil {
 		fmt.Fprintln(os.Stderr, "mutate:", err)
@@ -57,24 +60,28 @@ func run(pattern string) error {
 		return err
 	}
 
-	var failed atomic.Int64
+	var caught, skipped atomic.Int64
 	var running sync.WaitGroup
 	slots := make(chan struct{}, runtime.NumCPU())
 	for _, m := range chosen {
 		slots <- struct{}{}
 		running.Go(func() {
 			defer func() { <-slots }()
-			if err := m.try(sound); err != nil {
-				failed.Add(1)
-				fmt.Printf("FAILED  %s: %s: %v\n", m.protection, m.test, err)
-			} else {
+			switch err := m.try(sound); {
+			case err == nil:
+				caught.Add(1)
 				fmt.Printf("caught  %s: %s\n", m.protection, m.test)
+			case errors.Is(err, errSkipped):
+				skipped.Add(1)
+				fmt.Printf("untried %s: %s: %v\n", m.protection, m.test, err)
+			default:
+				fmt.Printf("FAILED  %s: %s: %v\n", m.protection, m.test, err)
 			}
 		})
 	}
 	running.Wait()
-	fmt.Printf("%d of %d disabled protections were caught\n", len(chosen)-int(failed.Load()), len(chosen))
-	if failed.Load() > 0 {
+	fmt.Printf("%d of %d disabled protections were caught, and %d could not be tried here\n", caught.Load(), len(chosen), skipped.Load())
+	if int(caught.Load()+skipped.Load()) < len(chosen) {
 		return errors.New("mend the tests, or the table in e2e/mutate")
 	}
 	return nil
@@ -101,6 +108,9 @@ func (m mutation) try(sound *build) error {
 		if err != nil {
 			return err
 		}
+		if trial.build == sound && strings.Contains(output, "--- SKIP: "+name+" ") {
+			return fmt.Errorf("%w\n%s", errSkipped, output)
+		}
 		if !strings.Contains(output, "--- "+trial.want+": "+name+" ") {
 			return fmt.Errorf("%s\n%s", trial.orElse, output)
 		}
@@ -116,13 +126,14 @@ func runTest(tests, product *build, pkg, name string) (string, error) {
 	}
 	cmd := exec.Command(program, "-test.v", "-test.failfast", "-test.timeout=5m", "-test.run=^"+strings.ReplaceAll(name, "/", "$/^")+"$")
 	cmd.Dir = pkg
+	cmd.Env = append(os.Environ(), "CI=true") // a missing tool is then no reason to skip
 	if strings.HasPrefix(pkg, "e2e") {
 		binary, err := product.compile("cmd/egressbox", "build")
 		if err != nil {
 			return "", err
 		}
 		// The table's tests are harmless at their everyday size.
-		cmd.Env = append(os.Environ(), "EGRESSBOX="+binary, "EGRESSBOX_STRESS=")
+		cmd.Env = append(cmd.Env, "EGRESSBOX="+binary, "EGRESSBOX_STRESS=")
 	}
 	output, _ := cmd.CombinedOutput()
 	return string(output), nil

@@ -96,7 +96,7 @@ func files() []mutation {
 		{"mounts: .env", "e2e TestEnvFilesAreHidden/user", replace(layout+"dotenv.go", `name == ".env" || `, "")},
 		{"hidden: patterns", "e2e TestHideByPattern/user", replace(layout+"hide.go", "p.hidePatterns()", "")},
 		{"hidden: a pattern for a device", "e2e TestHideByPattern/user",
-			replace(layout+"pattern.go", "if entry.Kind.FromHost() {", "if entry.Kind.FromHost() && entry.Kind != plan.Device {")},
+			replace(layout+"pattern.go", "if entry.Kind.FromHost() {", `if entry.Kind.FromHost() && filepath.Dir(entry.Source) != "/dev" {`)},
 		{"hidden: a pattern holds for copied files", "e2e TestHidePatternLeavesAToolsSettingsOut", never("internal/host/grants/hidden.go", "p.covers(path)")},
 		{"hidden: roots stay out of the bundle", "e2e TestHiddenRootsAreLeftOutOfTheBundle",
 			never("internal/egress/intercept/trust.go", "granted.Hides(resolved.Real)")},

@@ -2,7 +2,7 @@ package main
 
 func layeredRoots() []mutation {
 	const image, capture = "internal/base/layout/image.go", "internal/runtime/native/rootfs/capture.go"
-	const files = "internal/base/layout/image_files.go"
+	const files, live = "internal/base/layout/image_files.go", "internal/base/layout/live.go"
 	return []mutation{
 		{"image: read-only root", "e2e TestImageShowsNothingOfTheHost/user",
 			replace("internal/base/stored.go", "if err != nil || !pathspec.HasRoot(cfg.Overlay) {", "if err != nil || !pathspec.HasRoot(cfg.Overlay) && s.image == nil {")},
@@ -17,7 +17,8 @@ func layeredRoots() []mutation {
 		{"image: a directory stays read-only", "e2e TestDirectoryAsAnImage/user",
 			never("internal/base/stored.go", `s.image != nil && s.image.ID == ""`)},
 		{"image: FIFOs of a grant in a writable root", "e2e TestGrantsKeepTheirGuardsInAWritableImage/user",
-			never("internal/base/layout/live.go", "p.Image != nil && p.Image.Root.Writable()")},
+			// The second edit is for a kernel before Landlock 9, whose overlays would stand in.
+			append(never(live, "p.Image != nil && p.Image.Root.Writable()"), edit{live, "p.SocketsGuarded && !p.inheritsWriting(view)", "!p.inheritsWriting(view)"})},
 		{"image: a pattern in a directory", "e2e TestHidePatternCoversADirectoryImage",
 			replace("internal/base/layout/image_hide.go", "slices.Concat(p.Secret, p.matchedInImage)", "slices.Concat(p.Secret)")},
 		{"image: a directory that cannot be searched", "e2e TestHidePatternCoversADirectoryImage",

@@ -6,7 +6,7 @@ func store() []mutation {
 	return []mutation{
 		{"store: another user's", "e2e TestAnotherUsersStoreIsRefused", never(dir+"store.go", "int(st.Uid) != os.Geteuid()")},
 		{"store: what is in use stays", "internal/images TestRemovingWhatIsInUseIsRefused", replace(dir+"lock.go", "tryLock(path, unix.LOCK_SH)", "tryLock(path, unix.LOCK_UN)")},
-		{"pull: a layer's digest after decompression", pull + " TestWrongImagesLeaveNothing", replace(pull+"/layers.go", "verify(plain, l.diffID,", "verify(plain, v1.Hash{},")},
+		{"pull: a layer's digest after decompression", pull + " TestWrongImagesLeaveNothing", replace(pull+"/layers.go", "verify(plain, l.diffID,", "verify(plain, layer{}.diffID,")},
 		{"pull: a pinned digest", pull + " TestDigestPin", replace(pull+"/registry.go", "isDigest && err == nil", "false && isDigest")},
 		{"pull: a registry cannot lead inward", pull + " TestRegistryCannotLeadInward", replace(pull+"/wire.go", "case !h.toRegistry &&", "case false &&")},
 		{"pull: no plain HTTP", pull + " TestRegistryCannotLeadInward", replace(pull+"/wire.go", `bare: to.Scheme != "https"`, "bare: false")},
