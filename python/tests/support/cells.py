@@ -11,7 +11,6 @@ import pytest
 from egressbox import Cell, Session
 from lab import STUBBORN, eventually, fetch, stubborn_runs
 
-
 UP_AND_ASLEEP = "import time; x = 1; print('up'); time.sleep(900)"
 
 
