@@ -80,7 +80,11 @@ func (t *trust) addRoots(to *[]byte, path string, granted *grants.Set) error {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		if resolved, err := hostfs.Resolve(file); err == nil && granted.Hides(resolved.Real) {
+		resolved, err := hostfs.Resolve(file)
+		if hostfs.Unsure(err) {
+			return err // the file may be a hidden one
+		}
+		if err == nil && granted.Hides(resolved.Real) {
 			t.hidden = appendCertificates(t.hidden, text)
 		} else {
 			*to = appendCertificates(*to, text)
