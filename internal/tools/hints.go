@@ -124,7 +124,7 @@ func (r *resolver) showsInHome(name string, failure Failure) bool {
 		return failure.Shows(path)
 	}
 	// The home is the image's there, and only the plan knows its path.
-	return slices.ContainsFunc(shownGrants(r.granted), func(g grants.Grant) bool { return hostfs.Within(path, g.Dest) })
+	return slices.ContainsFunc(r.granted.Shown(), func(g grants.Grant) bool { return hostfs.Within(path, g.Dest) })
 }
 
 // absent returns the path of a program that the caller has, and the command has not.

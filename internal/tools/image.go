@@ -22,7 +22,7 @@ func (r *resolver) findProjectOfImage() project {
 	holdsWorkdir := func(g grants.Grant) bool {
 		return hostfs.Within(cfg.Workdir, g.Dest) || hostfs.Within(workdir.Real, g.Real)
 	}
-	if !slices.ContainsFunc(shownGrants(r.granted), holdsWorkdir) {
+	if !slices.ContainsFunc(r.granted.Shown(), holdsWorkdir) {
 		cfg = &policy.Config{Workspace: cfg.Workspace, ScratchDest: cfg.ScratchDest}
 	}
 	found := findProject(cfg, r.granted)

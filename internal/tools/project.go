@@ -33,7 +33,7 @@ func findProject(cfg *policy.Config, granted *grants.Set) project {
 		return project{}
 	}
 	moved := cfg.Workdir == "" && cfg.ScratchDest != ""
-	for _, grant := range shownGrants(granted) {
+	for _, grant := range granted.Shown() {
 		if grant.Dest != grant.Real && hostfs.Within(name, grant.Dest) {
 			name, moved = grant.Real+strings.TrimPrefix(name, grant.Dest), true
 			break
@@ -44,11 +44,6 @@ func findProject(cfg *policy.Config, granted *grants.Set) project {
 		return project{}
 	}
 	return project{dir: path.Real, top: cmp.Or(workTreeOf(path.Real), path.Real), moved: moved}
-}
-
-// shownGrants returns every grant that shows a host path inside.
-func shownGrants(granted *grants.Set) []grants.Grant {
-	return slices.Concat(granted.ReadOnly, granted.Writable, granted.Overlay)
 }
 
 // workTreeOf returns the nearest directory at or above dir that has a .git, or "". Like git, it takes

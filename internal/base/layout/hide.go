@@ -121,7 +121,7 @@ func (p *planner) hide(path string) {
 
 // hideDir empties a directory. What --ro, --rw or --overlay names under it stays.
 func (p *planner) hideDir(path string) {
-	kept := slices.DeleteFunc(p.granted(), func(g grants.Grant) bool {
+	kept := slices.DeleteFunc(p.Grants.Shown(), func(g grants.Grant) bool {
 		return g.Real == path || !hostfs.Within(g.Real, path)
 	})
 	for dest, entry := range p.entries {

@@ -36,7 +36,7 @@ func (p *planner) planImage() (err error) {
 			return err
 		}
 	}
-	for _, grant := range p.granted() {
+	for _, grant := range p.Grants.Shown() {
 		p.addLinks(slices.DeleteFunc(slices.Clone(grant.Links), func(l hostfs.Link) bool { return !p.Image.lacks(l.Path) }))
 	}
 	p.addTools()

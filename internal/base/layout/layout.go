@@ -185,7 +185,7 @@ func (p *planner) planHost() (needs toolchain.Needs, err error) {
 			return needs, err
 		}
 	}
-	for _, grant := range p.granted() {
+	for _, grant := range p.Grants.Shown() {
 		p.addLinks(grant.Links) // only now is it known which of them show anyway
 	}
 	env := environment(p.homeVariable(), p.Request.Env)
@@ -245,11 +245,6 @@ func (p *planner) pinWorkdir() {
 			pin(mount, dir)
 		}
 	}
-}
-
-// granted returns the grants that show something.
-func (p *planner) granted() []grants.Grant {
-	return slices.Concat(p.Grants.ReadOnly, p.Grants.Writable, p.Grants.Overlay)
 }
 
 func entryFor(grant grants.Grant, kind plan.Kind) (plan.Entry, error) {

@@ -90,7 +90,7 @@ func (p *planner) showsPlainly(dir listing, name string) bool {
 
 // checkLoneDatabases tells of a database that is granted without the log that holds its latest commits.
 func (p *planner) checkLoneDatabases() {
-	for _, grant := range p.granted() {
+	for _, grant := range p.Grants.Shown() {
 		entry := p.entries[grant.Dest]
 		if entry == nil || !entry.Kind.FromHost() || !grant.Mode.IsRegular() {
 			continue

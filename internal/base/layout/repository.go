@@ -198,7 +198,7 @@ func (p *planner) watchIndexes(repos map[*repository][]string) {
 		// A dotenv file that is shown after all is the command's to change. So is a grant under a hidden directory.
 		index.Wanted = slices.DeleteFunc(repo.wanted, func(name string) bool { return p.existsInside(filepath.Join(repo.top, name)) })
 		maps.DeleteFunc(index.Entries, func(name string, _ gitindex.Entry) bool { return p.existsInside(filepath.Join(repo.top, name)) })
-		for _, grant := range p.granted() {
+		for _, grant := range p.Grants.Shown() {
 			if name := repo.name(grant.Dest); slices.ContainsFunc(index.Wanted, func(dir string) bool { return dir != name && gitindex.Covers(dir, name) }) {
 				index.Shown = append(index.Shown, name)
 			}

@@ -87,7 +87,7 @@ func (p *planner) coverTrackedFiles(dir *plan.Entry) {
 
 // leadsToGrant reports whether a grant, or a link to one, is shown under dest.
 func (p *planner) leadsToGrant(dest string) bool {
-	return slices.ContainsFunc(p.granted(), func(g grants.Grant) bool {
+	return slices.ContainsFunc(p.Grants.Shown(), func(g grants.Grant) bool {
 		return hostfs.Within(g.Dest, dest) || slices.ContainsFunc(g.Links, func(l hostfs.Link) bool { return hostfs.Within(l.Path, dest) })
 	})
 }

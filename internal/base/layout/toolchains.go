@@ -68,7 +68,7 @@ func (p *planner) addDetours(dirs []string) {
 // explainCoveredToolchain tells the user of the first toolchain path that is lost under a grant's
 // DEST. Otherwise `python` would be the next one on PATH, or not be found, with no word on why.
 func (p *planner) explainCoveredToolchain(paths []string) {
-	for _, grant := range p.granted() {
+	for _, grant := range p.Grants.Shown() {
 		for _, path := range paths {
 			if grant.Dest == grant.Real || p.cover(path).Dest != grant.Dest {
 				continue

@@ -77,7 +77,7 @@ func (f *javaFinder) search(cfg *policy.Config) {
 	for _, entry := range entries {
 		f.addJDK(filepath.Join(systemJDKs, entry.Name()))
 	}
-	for _, grant := range slices.Concat(f.granted.ReadOnly, f.granted.Writable, f.granted.Overlay) {
+	for _, grant := range f.granted.Shown() {
 		if grant.Mode.IsDir() {
 			f.addJDK(grant.Real)
 		}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/egressbox/egressbox/internal/host/hostfs"
 	"github.com/egressbox/egressbox/internal/pathspec"
@@ -222,3 +223,6 @@ func newGrant(resolve resolver, flag, name, dest string) (Grant, error) {
 	}
 	return grant, err
 }
+
+// Shown returns, in a new slice, every grant that shows a host path inside.
+func (s *Set) Shown() []Grant { return slices.Concat(s.ReadOnly, s.Writable, s.Overlay) }

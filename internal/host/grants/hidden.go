@@ -18,7 +18,7 @@ func (s *Set) Hides(path string) bool {
 
 // grantsUnder reports whether a grant that lies under a hidden directory shows path all the same.
 func (s *Set) grantsUnder(hidden, path string) bool {
-	return slices.ContainsFunc(slices.Concat(s.ReadOnly, s.Writable, s.Overlay), func(g Grant) bool {
+	return slices.ContainsFunc(s.Shown(), func(g Grant) bool {
 		return g.Real != hidden && hostfs.Within(g.Real, hidden) && hostfs.Within(path, g.Real)
 	})
 }
